@@ -1,0 +1,71 @@
+"""Checks on users' arguments that several layers share."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from numpyro.distributions import Distribution
+
+
+def whole_number(name: str, value: Any, *, least: int = 1) -> int:
+    """Return `value` as an int, refusing anything else and anything below `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
+    return int(value)
+
+
+def number_or_prior(
+    name: str, value: Any, *, high: float = np.inf, allow_zero: bool = True
+) -> float | Distribution:
+    """Return a non-negative setting: a known number, or a prior that stays within its range."""
+    span = f"{'[' if allow_zero else '('}0, {high:g}{']' if high < np.inf else ')'}"
+    if isinstance(value, Distribution):
+        lowest = getattr(value.support, "lower_bound", -np.inf)
+        highest = getattr(value.support, "upper_bound", np.inf)
+        if value.shape() != ():
+            raise ValueError(f"The prior on {name} must be scalar; it has shape {value.shape()}.")
+        if lowest < 0 or highest > high:
+            example = "Gamma(2, 1)" if high == np.inf else "Beta(9, 1)"
+            raise ValueError(
+                f"The prior on {name}, {type(value).__name__}, has mass outside {span}. "
+                f"Use one that has none, such as {example}."
+            )
+        return value
+    if not isinstance(np.asarray(value)[()], Real):
+        raise TypeError(f"{name} must be a number or a NumPyro distribution; got {value!r}.")
+    if not (np.isfinite(value) and 0 <= value <= high and (allow_zero or value > 0)):
+        raise ValueError(f"{name} must lie in {span}; got {value}.")
+    return float(value)
+
+
+def finite_array(name: str, values: ArrayLike) -> NDArray[np.float64]:
+    """Return a read-only float copy of `values`, refusing NaN and infinity."""
+    array = np.array(values, dtype=np.float64)
+    if not np.isfinite(array).all():
+        place = tuple(int(i) for i in np.argwhere(~np.isfinite(array))[0])
+        raise ValueError(f"{name}{list(place)} is {array[place]}. Give it a finite value.")
+    return frozen(array)
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """Make an array read-only, so that what was checked stays true."""
+    array.setflags(write=False)
+    return array
+
+
+def distinct_labels(name: str, labels: Any, count: int) -> range | tuple[Any, ...]:
+    """Return `count` distinct labels, which default to 0, 1, 2, ..."""
+    if labels is None:
+        return range(count)
+    if not isinstance(labels, range):
+        labels = tuple(x.item() if isinstance(x, np.generic) else x for x in labels)
+        seen: set[str] = set()
+        for label in labels:
+            # Results store labels as text, where 1 and "1" would be one label.
+            if str(label) in seen:
+                raise ValueError(f"{name} lists {label!r} twice. Give each its own label.")
+            seen.add(str(label))
+    if len(labels) != count:
+        raise ValueError(f"{name} has {len(labels)} labels, but there are {count}. Give one each.")
+    return labels

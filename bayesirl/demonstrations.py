@@ -1,0 +1,254 @@
+"""Episodes of observed behaviour."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from bayesirl.checks import frozen
+from bayesirl.mdp import MDP
+
+NO_ACTION = -1
+
+Indices = NDArray[np.int64]
+Episode = tuple[Indices, Indices | None]
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Demonstrations:
+    """Episodes of states and actions, as 0-based indices. Checked once, then frozen.
+
+    ``len`` counts episodes, iterating yields ``(states, actions)``, and indexing with a slice,
+    a mask or a list of positions selects episodes.
+
+    Parameters
+    ----------
+    episodes
+        Pairs ``(states, actions)`` with T actions and T or T+1 states. ``actions`` is None
+        where only states were seen.
+    agents
+        Who produced each episode.
+    ids
+        A label for each episode, used in messages and results; by default its position.
+
+    Attributes
+    ----------
+    states, actions
+        One entry per listed state, episode after episode. ``actions`` is -1 where none was seen.
+    lengths
+        The number of listed states in each episode.
+
+    Examples
+    --------
+    >>> Demonstrations([([0, 1, 2], [1, 1]), ([0, 0], [0, 1])])
+    Demonstrations(2 episodes, 4 decisions)
+    """
+
+    states: Indices
+    actions: Indices
+    lengths: Indices
+    agents: NDArray[Any] | None
+    ids: NDArray[Any]
+
+    def __init__(
+        self,
+        episodes: Iterable[tuple[ArrayLike, ArrayLike | None]],
+        *,
+        agents: ArrayLike | None = None,
+        ids: ArrayLike | None = None,
+    ) -> None:
+        aligned = [_aligned(number, episode) for number, episode in enumerate(episodes)]
+        if not aligned:
+            raise ValueError("There are no episodes. Give at least one (states, actions) pair.")
+        states, actions = zip(*aligned, strict=True)
+        lengths = [len(listed) for listed in states]
+        self._store(np.concatenate(states), np.concatenate(actions), lengths, agents, ids)
+
+    @classmethod
+    def from_rows(
+        cls,
+        states: ArrayLike,
+        actions: ArrayLike,
+        lengths: ArrayLike,
+        *,
+        agents: ArrayLike | None = None,
+        ids: ArrayLike | None = None,
+    ) -> Demonstrations:
+        """Build from the flat arrays described under Attributes, with no loop over episodes."""
+        demos = object.__new__(cls)
+        demos._store(states, actions, lengths, agents, ids)
+        return demos
+
+    @property
+    def episode_of_row(self) -> Indices:
+        """The position of each row's episode."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @property
+    def step_of_row(self) -> Indices:
+        """Each row's step, counted from its episode's first row."""
+        return np.arange(len(self.states)) - np.repeat(self._starts, self.lengths)
+
+    @property
+    def n_decisions(self) -> int:
+        """The number of observed actions."""
+        return int(np.count_nonzero(self.actions != NO_ACTION))
+
+    def check(self, mdp: MDP) -> None:
+        """Raise ValueError, naming the episode and step, unless `mdp` could produce these."""
+        self._check_range("state", self.states, mdp.n_states)
+        self._check_range("action", self.actions, mdp.n_actions)
+        acted = self.actions != NO_ACTION
+        continues = np.ones(len(self.states), dtype=bool)
+        continues[self._starts + self.lengths - 1] = False
+
+        def state(row: int) -> str:
+            return f"state {mdp.states[self.states[row]]!r}"
+
+        def action(row: int) -> str:
+            return f"action {mdp.actions[self.actions[row]]!r}"
+
+        if (row := _first(mdp.terminal[self.states] & (acted | continues))) is not None:
+            raise ValueError(
+                f"{self._place(row)}: {state(row)} is terminal, so nothing can be chosen there. "
+                "If episodes were padded to one length, drop the padding."
+            )
+        if (row := _first(acted & ~mdp.available[self.states, self.actions])) is not None:
+            raise ValueError(
+                f"{self._place(row)}: {action(row)} is unavailable in {state(row)}. "
+                "Correct the episode, or the MDP's `available` mask."
+            )
+        if mdp.horizon and (row := _first(self.step_of_row + acted > mdp.horizon)) is not None:
+            raise ValueError(
+                f"{self._place(row)}: the horizon allows only {mdp.horizon} decisions. "
+                "Raise the horizon, or shorten the episode."
+            )
+        moves = np.flatnonzero(acted & continues)
+        pairs = self.states[moves] * mdp.n_actions + self.actions[moves]
+        if moves.size and (
+            (move := _first(mdp.transitions[pairs, self.states[moves + 1]] == 0)) is not None
+        ):
+            row = moves[move]
+            raise ValueError(
+                f"{self._place(row)}: {action(row)} cannot lead from {state(row)} to "
+                f"{state(row + 1)}. If moves can slip, give that outcome some probability."
+            )
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __iter__(self) -> Iterator[Episode]:
+        for start, length in zip(self._starts, self.lengths, strict=True):
+            actions = self.actions[start : start + length]
+            seen = actions[actions != NO_ACTION]
+            yield self.states[start : start + length], seen if seen.size or length == 1 else None
+
+    def __getitem__(self, which: Any) -> Any:
+        chosen = np.arange(len(self))[which]
+        if chosen.ndim == 0:
+            return next(iter(self[[chosen]]))
+        lengths = self.lengths[chosen]
+        shift = self._starts[chosen] - (np.cumsum(lengths) - lengths)
+        rows = np.arange(lengths.sum()) + np.repeat(shift, lengths)
+        agents = None if self.agents is None else self.agents[chosen]
+        ids = self.ids[chosen] if len(np.unique(chosen)) == len(chosen) else None
+        return self.from_rows(
+            self.states[rows], self.actions[rows], lengths, agents=agents, ids=ids
+        )
+
+    def __repr__(self) -> str:
+        return f"Demonstrations({len(self)} episodes, {self.n_decisions} decisions)"
+
+    @property
+    def _starts(self) -> Indices:
+        return np.cumsum(self.lengths) - self.lengths
+
+    def _store(self, states: Any, actions: Any, lengths: Any, agents: Any, ids: Any) -> None:
+        lengths = _indices("lengths", lengths)
+        if not lengths.size or lengths.min() < 1:
+            raise ValueError("There must be at least one episode, and a state in each.")
+        vars(self).update(
+            states=frozen(_indices("states", states)),
+            actions=frozen(_indices("actions", actions, least=NO_ACTION)),
+            lengths=frozen(lengths),
+            agents=None if agents is None else _per_episode("agents", agents, len(lengths)),
+            ids=_per_episode("ids", np.arange(len(lengths)) if ids is None else ids, len(lengths)),
+        )
+        if not len(self.states) == len(self.actions) == lengths.sum():
+            raise ValueError(
+                f"lengths sum to {lengths.sum()}, but there are {len(self.states)} states and "
+                f"{len(self.actions)} actions. All three must agree."
+            )
+        missing = self.actions == NO_ACTION
+        missing[self._starts + lengths - 1] = False
+        some_seen = np.logical_or.reduceat(self.actions != NO_ACTION, self._starts)
+        if (row := _first(missing & np.repeat(some_seen, lengths))) is not None:
+            raise ValueError(
+                f"{self._place(row)}: the action is missing. Only an episode's last state, or "
+                "all of its states, may lack one; split the episode there."
+            )
+
+    def _place(self, row: int) -> str:
+        episode = int(np.searchsorted(self._starts, row, side="right")) - 1
+        return f"Episode {self.ids[episode]}, step {row - self._starts[episode]}"
+
+    def _check_range(self, kind: str, values: Indices, count: int) -> None:
+        if (row := _first(values >= count)) is not None:
+            one_based = values.max() == count and not (values == 0).any()
+            raise ValueError(
+                f"{self._place(row)}: {kind} {values[row]} is out of range; the MDP's {kind}s are "
+                f"0 to {count - 1}. "
+                + ("These ids look 1-based: subtract 1." if one_based else "Correct the id.")
+            )
+
+
+def _first(flags: NDArray[np.bool_]) -> int | None:
+    return int(flags.argmax()) if flags.any() else None
+
+
+def _indices(name: str, values: Any, *, least: int = 0) -> Indices:
+    array = np.asarray(values)
+    if array.ndim != 1 or array.dtype.kind not in "biuf":
+        raise ValueError(
+            f"{name} must be a flat sequence of 0-based indices; got {array.dtype} values of "
+            f"shape {array.shape}. For labels, use read_demonstrations."
+        )
+    valid = (array >= least) & (array <= 2**53) & (array == np.floor(array))
+    if (step := _first(~valid)) is not None:
+        raise ValueError(
+            f"{name} at step {step} is {array[step]}. Indices are whole numbers from 0; "
+            "if this is padding, drop it."
+        )
+    return array.astype(np.int64)
+
+
+def _aligned(number: int, episode: Any) -> tuple[Indices, Indices]:
+    """Return an episode's states, and its actions padded to the same length."""
+    if not hasattr(episode, "__len__") or len(episode) != 2:
+        raise ValueError(
+            f"Episode {number} must be a pair (states, actions), with actions None if unseen."
+        )
+    states = _indices(f"Episode {number}: state", episode[0])
+    if not states.size:
+        raise ValueError(f"Episode {number} has no states. Drop it.")
+    padded = np.full(len(states), NO_ACTION)
+    if episode[1] is not None:
+        actions = _indices(f"Episode {number}: action", episode[1])
+        if len(states) - len(actions) not in (0, 1):
+            raise ValueError(
+                f"Episode {number} has {len(states)} states and {len(actions)} actions. "
+                "T actions need T or T+1 states."
+            )
+        padded[: len(actions)] = actions
+    return states, padded
+
+
+def _per_episode(name: str, values: Any, count: int) -> NDArray[Any]:
+    array = np.array(values)
+    if array.shape != (count,):
+        raise ValueError(f"{name} has shape {array.shape}. Give one for each of {count} episodes.")
+    return frozen(array.astype(str) if array.dtype == object else array)
