@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,13 @@ NO_ACTION = -1
 
 Indices = NDArray[np.int64]
 Episode = tuple[Indices, Indices | None]
+
+
+class StepError(ValueError):
+    """A problem at one row of the flat arrays, which a reader can trace back to its file."""
+
+    row: int
+    problem: str
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -113,19 +120,22 @@ class Demonstrations:
             return f"action {mdp.actions[self.actions[row]]!r}"
 
         if (row := _first(mdp.terminal[self.states] & (acted | continues))) is not None:
-            raise ValueError(
-                f"{self._place(row)}: {state(row)} is terminal, so nothing can be chosen there. "
-                "If episodes were padded to one length, drop the padding."
+            raise self._error(
+                row,
+                f"{state(row)} is terminal, so nothing can be chosen there. "
+                "If episodes were padded to one length, drop the padding.",
             )
         if (row := _first(acted & ~mdp.available[self.states, self.actions])) is not None:
-            raise ValueError(
-                f"{self._place(row)}: {action(row)} is unavailable in {state(row)}. "
-                "Correct the episode, or the MDP's `available` mask."
+            raise self._error(
+                row,
+                f"{action(row)} is unavailable in {state(row)}. "
+                "Correct the episode, or the MDP's `available` mask.",
             )
         if mdp.horizon and (row := _first(self.step_of_row + acted > mdp.horizon)) is not None:
-            raise ValueError(
-                f"{self._place(row)}: the horizon allows only {mdp.horizon} decisions. "
-                "Raise the horizon, or shorten the episode."
+            raise self._error(
+                row,
+                f"the horizon allows only {mdp.horizon} decisions. "
+                "Raise the horizon, or shorten the episode.",
             )
         moves = np.flatnonzero(acted & continues)
         pairs = self.states[moves] * mdp.n_actions + self.actions[moves]
@@ -133,9 +143,10 @@ class Demonstrations:
             (move := _first(mdp.transitions[pairs, self.states[moves + 1]] == 0)) is not None
         ):
             row = moves[move]
-            raise ValueError(
-                f"{self._place(row)}: {action(row)} cannot lead from {state(row)} to "
-                f"{state(row + 1)}. If moves can slip, give that outcome some probability."
+            raise self._error(
+                row,
+                f"{action(row)} cannot lead from {state(row)} to "
+                f"{state(row + 1)}. If moves can slip, give that outcome some probability.",
             )
 
     def __len__(self) -> int:
@@ -183,26 +194,34 @@ class Demonstrations:
                 f"lengths sum to {lengths.sum()}, but there are {len(self.states)} states and "
                 f"{len(self.actions)} actions. All three must agree."
             )
+        distinct, counts = np.unique(self.ids, return_counts=True)
+        if (twice := _first(counts > 1)) is not None:
+            raise ValueError(f"ids lists {distinct[twice]} twice. Give each episode its own id.")
         missing = self.actions == NO_ACTION
         missing[self._starts + lengths - 1] = False
         some_seen = np.logical_or.reduceat(self.actions != NO_ACTION, self._starts)
         if (row := _first(missing & np.repeat(some_seen, lengths))) is not None:
-            raise ValueError(
-                f"{self._place(row)}: the action is missing. Only an episode's last state, or "
-                "all of its states, may lack one; split the episode there."
+            raise self._error(
+                row,
+                "the action is missing. Only an episode's last state, or "
+                "all of its states, may lack one; split the episode there.",
             )
 
-    def _place(self, row: int) -> str:
+    def _error(self, row: int, problem: str) -> StepError:
         episode = int(np.searchsorted(self._starts, row, side="right")) - 1
-        return f"Episode {self.ids[episode]}, step {row - self._starts[episode]}"
+        step = row - self._starts[episode]
+        error = StepError(f"Episode {self.ids[episode]}, step {step}: {problem}")
+        error.row, error.problem = row, problem
+        return error
 
     def _check_range(self, kind: str, values: Indices, count: int) -> None:
         if (row := _first(values >= count)) is not None:
             one_based = values.max() == count and not (values == 0).any()
-            raise ValueError(
-                f"{self._place(row)}: {kind} {values[row]} is out of range; the MDP's {kind}s are "
+            raise self._error(
+                row,
+                f"{kind} {values[row]} is out of range; the MDP's {kind}s are "
                 f"0 to {count - 1}. "
-                + ("These ids look 1-based: subtract 1." if one_based else "Correct the id.")
+                + ("These ids look 1-based: subtract 1." if one_based else "Correct the id."),
             )
 
 
@@ -211,7 +230,10 @@ def _first(flags: NDArray[np.bool_]) -> int | None:
 
 
 def _indices(name: str, values: Any, *, least: int = 0) -> Indices:
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values)
+    except ValueError:  # ragged, which the next check explains
+        array = np.asarray(values, dtype=object)
     if array.ndim != 1 or array.dtype.kind not in "biuf":
         raise ValueError(
             f"{name} must be a flat sequence of 0-based indices; got {array.dtype} values of "
@@ -228,7 +250,7 @@ def _indices(name: str, values: Any, *, least: int = 0) -> Indices:
 
 def _aligned(number: int, episode: Any) -> tuple[Indices, Indices]:
     """Return an episode's states, and its actions padded to the same length."""
-    if not hasattr(episode, "__len__") or len(episode) != 2:
+    if isinstance(episode, Mapping) or not hasattr(episode, "__len__") or len(episode) != 2:
         raise ValueError(
             f"Episode {number} must be a pair (states, actions), with actions None if unseen."
         )

@@ -75,8 +75,8 @@ class MDP:
         n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
         vars(self).update(
             discount=number_or_prior("discount", discount, high=1.0),
-            terminal=_mask("terminal", terminal, (n_states,), default=False),
-            available=_mask("available", available, (n_states, n_actions), default=True),
+            terminal=boolean_mask("terminal", terminal, (n_states,), default=False),
+            available=boolean_mask("available", available, (n_states, n_actions), default=True),
             horizon=None if horizon is None else whole_number("horizon", horizon),
             states=distinct_labels("states", states, n_states),
             actions=distinct_labels("actions", actions, n_actions),
@@ -122,6 +122,15 @@ class MDP:
     def replace(self, **changes: Any) -> MDP:
         """Return a copy with some of the constructor's arguments changed."""
         return MDP(**{field.name: getattr(self, field.name) for field in fields(self)} | changes)
+
+    def check_reward_shape(self, shape: tuple[int, ...], name: str = "The reward") -> None:
+        """Raise ValueError unless a reward of this shape can be paid here."""
+        full = (self.n_states, self.n_actions, self.n_states)
+        if not shape or shape != full[: len(shape)]:
+            raise ValueError(
+                f"{name} has shape {shape}. This MDP needs [state] {full[:1]}, "
+                f"[state, action] {full[:2]} or [state, action, next_state] {full}."
+            )
 
     def __repr__(self) -> str:
         parts = [f"{self.n_states} states", f"{self.n_actions} actions"]
@@ -211,7 +220,13 @@ def _as_matrix(transitions: Any) -> sparse.csr_array:
                 "state s and action a at s*A + a."
             )
     else:
-        transitions = np.asarray(transitions, dtype=np.float64)
+        try:
+            transitions = np.asarray(transitions, dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                "transitions must be a rectangular array of numbers, [state, action, next_state], "
+                "or one sparse (S*A, S) matrix. For a table of moves, use read_mdp."
+            ) from error
         shape = transitions.shape
         if len(shape) != 3 or 0 in shape or shape[0] != shape[2]:
             action_first = len(shape) == 3 and shape[1] == shape[2]
@@ -225,7 +240,10 @@ def _as_matrix(transitions: Any) -> sparse.csr_array:
     return matrix
 
 
-def _mask(name: str, values: Any, shape: tuple[int, ...], *, default: bool) -> NDArray[np.bool_]:
+def boolean_mask(
+    name: str, values: Any, shape: tuple[int, ...], *, default: bool
+) -> NDArray[np.bool_]:
+    """Return a read-only boolean mask of this shape, which is all `default` if not given."""
     if values is None:
         return frozen(np.full(shape, default))
     mask = np.asarray(values)

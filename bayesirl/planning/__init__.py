@@ -1,0 +1,26 @@
+"""Bellman solvers, occupancy and simulation, in JAX without NumPyro.
+
+Inside this package arrays put actions first, ``[action, state]``, so that the long axis is the one
+that vector instructions run along. `plan` and `occupancy` speak ``[state, action]``.
+"""
+
+from bayesirl.planning.backups import Backup, Follow, HardMax, SoftMax
+from bayesirl.planning.bellman import Problem, Solution
+from bayesirl.planning.payoff import Payoff
+from bayesirl.planning.plan import Plan, occupancy, plan, pose
+from bayesirl.planning.simulate import simulate
+
+__all__ = [
+    "Backup",
+    "Follow",
+    "HardMax",
+    "Payoff",
+    "Plan",
+    "Problem",
+    "SoftMax",
+    "Solution",
+    "occupancy",
+    "plan",
+    "pose",
+    "simulate",
+]

@@ -1,0 +1,163 @@
+"""Solving the Bellman equation, and differentiating its solution."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.tree_util import register_dataclass
+from jaxtyping import Array, Bool, Float
+
+from bayesirl.planning.backups import Backup, tolerance
+from bayesirl.planning.dynamics import Dynamics, Stages
+from bayesirl.planning.iteration import MOST_CYCLES, Iteration
+from bayesirl.planning.moves import Moves
+from bayesirl.planning.payoff import Payoff
+
+
+class Solution(NamedTuple):
+    """Values, with a leading step axis under a horizon. Unavailable actions have q = -inf."""
+
+    q: Float[Array, "*step action state"]
+    v: Float[Array, "*step state"]
+    converged: Bool[Array, ""]
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Problem:
+    """One Bellman equation. Its solution is differentiable in every float that it holds."""
+
+    dynamics: Dynamics
+    payoff: Payoff
+    discount: Float[Array, ""] | float
+    backup: Backup
+
+    def solve(self, start: Float[Array, " state"] | None = None) -> Solution:
+        """Solve by the method that suits the MDP. `start` changes the cost, never the answer."""
+        return _solve(self, start)
+
+    def update(self, ahead: Float[Array, "slot #action page"]) -> tuple[Array, Array]:
+        """Back up every state from its successors' values, giving q and v."""
+        world = self.dynamics
+        future = self.backup.anticipate(world.moves, ahead)
+        q = jnp.where(world.available, self.payoff.step + self.discount * future, -jnp.inf)
+        return q, jnp.where(world.terminal, self.payoff.final, self.backup.value(q))
+
+    def linearise(self, v: Float[Array, " state"]) -> tuple[Array, Array]:
+        """Return the backed-up values, and their derivative in each successor's value."""
+        backed_up, pull = jax.vjp(lambda x: self.update(x)[1], self.dynamics.moves.ahead(v))
+        return backed_up, pull(jnp.ones_like(backed_up))[0]
+
+    @property
+    def at_the_end(self) -> Float[Array, " state"]:
+        """Values when no decision is left."""
+        return jnp.where(self.dynamics.terminal, self.payoff.final, 0)
+
+
+@jax.jit
+def _solve(problem: Problem, start: Array | None) -> Solution:
+    world = problem.dynamics
+    if world.horizon is not None:
+        q, v = _backward_in_time(problem, world.horizon)
+        return Solution(q, v, jnp.isfinite(v).all())
+    if isinstance(world.solver, Stages):
+        v, converged = _backward_in_space(problem, world.solver), jnp.array(True)
+    else:
+        start = problem.at_the_end if start is None else jax.lax.stop_gradient(start)
+        v, _, converged = _fixed_point(problem, start)
+    q, _ = problem.update(world.moves.ahead(v))
+    return Solution(q, v, converged & jnp.isfinite(v).all())
+
+
+def _backward_in_time(problem: Problem, horizon: int) -> tuple[Array, Array]:
+    def back(v: Array, step: Array) -> tuple[Array, tuple[Array, Array]]:
+        now = replace(problem, backup=problem.backup.at(step))
+        q, v = now.update(problem.dynamics.moves.ahead(v))
+        return v, (q, v)
+
+    return jax.lax.scan(back, problem.at_the_end, jnp.arange(horizon), reverse=True)[1]
+
+
+def _backward_in_space(problem: Problem, stages: Stages) -> Array:
+    def back(v: Array, stage: tuple[Array, Moves]) -> tuple[Array, None]:
+        states, moves = stage
+
+        def members(array: Array) -> Array:
+            return jnp.take(array, states, axis=-1, mode="clip") if jnp.ndim(array) else array
+
+        whole = replace(problem, dynamics=replace(problem.dynamics, moves=None, solver=None))  # type: ignore[arg-type]
+        part = jax.tree.map(members, whole)
+        part = replace(part, dynamics=replace(part.dynamics, moves=moves))
+        return v.at[states].add(part.update(moves.ahead(v))[1], mode="drop"), None
+
+    return jax.lax.scan(back, problem.at_the_end, tuple(stages))[0]
+
+
+@jax.custom_jvp
+def _fixed_point(problem: Problem, start: Array) -> tuple[Array, Any, Array]:
+    """Return the values, the factors of the equation's Jacobian there, and whether they exist."""
+    if not problem.dynamics.undiscounted:
+        return _newton(problem, start)
+
+    # Undiscounted values are the limit of discounted ones. Approaching it keeps every linear
+    # system regular, values a cycle that pays nothing at 0, and shows divergence as growth.
+    def approach(v: Array, discount: Array) -> tuple[Array, tuple[Array, Any, Array]]:
+        found = _newton(replace(problem, discount=discount), v)
+        return found[0], found
+
+    eps = float(jnp.finfo(start.dtype).eps)
+    discounts = jnp.array([1 - eps**power for power in (0.25, 0.55, 0.8)], start.dtype)
+    v, (path, factors, converged) = jax.lax.scan(approach, start, discounts)
+    early, late = jnp.abs(jnp.diff(path, axis=0)).max(axis=1)
+    settled = late <= 0.1 * early + 10 * tolerance(v.dtype) * (1 + jnp.abs(path[0]).max())
+    return v, jax.tree.map(lambda x: x[-1], factors), converged.all() & settled
+
+
+@_fixed_point.defjvp
+def _fixed_point_jvp(primals: tuple[Problem, Array], tangents: tuple[Problem, Array]) -> Any:
+    """Differentiate the equation, not the iterations: one linear solve with the last factors."""
+    problem, moves = primals[0], primals[0].dynamics.moves
+    solver: Any = problem.dynamics.solver
+    v, factors, converged = _fixed_point(*primals)
+    _, direct = jax.jvp(lambda p: p.update(moves.ahead(v))[1], (problem,), tangents[:1])
+    weights = problem.linearise(v)[1]
+    constant = jax.lax.stop_gradient(factors)
+    change = jax.lax.custom_linear_solve(
+        lambda x: x - moves.apply(weights, x),
+        direct,
+        lambda _, b: solver.solve(moves, constant, b),
+        lambda _, b: solver.solve(moves, constant, b, transpose=True),
+    )
+    no_change = jax.tree.map(jax.custom_derivatives.zero_from_primal, (factors, converged))
+    return (v, factors, converged), (change, *no_change)
+
+
+def _newton(problem: Problem, start: Array) -> tuple[Array, Any, Array]:
+    """Newton's method, which for a hard max is policy iteration."""
+    moves = problem.dynamics.moves
+    solver: Any = problem.dynamics.solver
+    # Policy iteration may learn of a distant reward one state at a time.
+    most_steps = MOST_CYCLES if isinstance(solver, Iteration) else 1000 + len(start)
+    largest = jnp.maximum(jnp.abs(problem.payoff.step).max(), jnp.abs(problem.payoff.final).max())
+    unit = jnp.where((largest > 0) & (largest < 1), largest, 1)
+
+    def improve(state: tuple[Array, Any, Array, Array]) -> tuple[Array, Any, Array, Array]:
+        v, _, _, steps = state
+        backed_up, weights = problem.linearise(v)
+        factors = solver.factor(weights)
+        # Each state's error is judged on its own scale, so one huge reward does not blur the rest.
+        scale = unit + jnp.abs(backed_up) + moves.apply(weights, jnp.abs(v))
+        error = (jnp.abs(backed_up - v) / scale).max() / tolerance(v.dtype)
+        return v + solver.step(moves, factors, backed_up - v), factors, error, steps + 1
+
+    weights = jax.ShapeDtypeStruct(moves.successors.shape, start.dtype)
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solver.factor, weights))
+    v, factors, error, _ = jax.lax.while_loop(
+        lambda state: (state[2] > 1) & (state[3] < most_steps),
+        improve,
+        (start, blank, jnp.array(jnp.inf, start.dtype), jnp.array(0)),
+    )
+    return v, factors, error <= 1

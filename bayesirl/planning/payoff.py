@@ -1,0 +1,49 @@
+"""A reward of any shape, in the one form that the planner uses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import register_dataclass
+from jaxtyping import Array, ArrayLike, Float
+from numpy.typing import NDArray
+
+from bayesirl.checks import finite_array
+from bayesirl.mdp import MDP
+from bayesirl.planning.dynamics import dynamics_of
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Payoff:
+    """A step part, paid for each decision, and a payment on ending in a terminal state."""
+
+    step: Float[Array, "#action state"]
+    final: Float[Array, " state"]
+
+    @classmethod
+    def of(cls, mdp: MDP, reward: Array | NDArray[np.float64]) -> Payoff:
+        """Split a ``[state]``, ``[state, action]`` or ``[state, action, next_state]`` reward."""
+        mdp.check_reward_shape(reward.shape)
+        if reward.ndim == 1:
+            return cls(reward[None], reward)  # type: ignore[arg-type]
+        nothing = np.zeros(mdp.n_states, reward.dtype)
+        if reward.ndim == 2:
+            return cls(reward.T, nothing)  # type: ignore[arg-type]
+        moves = dynamics_of(mdp).moves
+        paid = reward[moves.owner, np.arange(mdp.n_actions)[:, None], moves.successors]
+        return cls(moves.expect(jnp.where(moves.probability > 0, paid, 0)), nothing)  # type: ignore[arg-type]
+
+    def __add__(self, other: Payoff) -> Payoff:
+        return Payoff(self.step + other.step, self.final + other.final)
+
+
+def known_reward(mdp: MDP, name: str, reward: ArrayLike) -> NDArray[np.float64]:
+    """Check a reward given as numbers. Entries for choices that cannot be made are ignored."""
+    table = np.array(reward, dtype=np.float64)
+    mdp.check_reward_shape(table.shape, name)
+    if table.ndim > 1:
+        table[~mdp.choosable] = 0
+    return finite_array(name, table)

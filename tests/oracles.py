@@ -1,0 +1,62 @@
+"""Slow, plain NumPy versions of the maths, sharing no code with the package."""
+
+import numpy as np
+from scipy.special import logsumexp
+
+import bayesirl as birl
+
+
+def random_mdp(seed, n_states=6, n_actions=3, branching=3, terminals=1, masked=0.2, **settings):
+    rng = np.random.default_rng(seed)
+    transitions = np.zeros((n_states, n_actions, n_states))
+    for row in transitions.reshape(-1, n_states):
+        row[rng.choice(n_states, branching, replace=False)] = rng.dirichlet(np.ones(branching))
+    available = rng.random((n_states, n_actions)) >= masked
+    available[:, 0] = True
+    terminal = np.arange(n_states) >= n_states - terminals
+    settings = {"discount": 0.9} | settings
+    return birl.MDP(transitions, terminal=terminal, available=available, **settings)
+
+
+def values(mdp, step, final, temperature=0.0, discount=None, sweeps=None):
+    """Value iteration on [..., state, action] step rewards. Gives q and v for every sweep made."""
+    discount = mdp.discount if discount is None else discount
+    transitions = mdp.to_dense()
+    allowed = mdp.available | mdp.terminal[:, None]
+    v = np.where(mdp.terminal, final, 0.0)
+    sweeps = mdp.horizon or sweeps or int(np.log(1e-15) / np.log(np.max(discount)))
+    history = []
+    for _ in range(sweeps):
+        future = (v @ transitions.reshape(-1, mdp.n_states).T).reshape(*v.shape, -1)
+        q = np.where(allowed, step + discount * future, -np.inf)
+        if np.any(temperature):
+            best = q.max(-1, keepdims=True)
+            soft = temperature * np.log(np.exp((q - best) / temperature).sum(-1, keepdims=True))
+            v = (best + soft)[..., 0]
+        else:
+            v = q.max(-1)
+        v = np.where(mdp.terminal, final, v)
+        history = [(q, v), *history] if mdp.horizon else [(q, v)]
+    q, v = map(np.array, zip(*history, strict=True))
+    return (q, v) if mdp.horizon else (q[0], v[0])
+
+
+def episode_log_likelihoods(mdp, demos, step, final, *, rationality=None, temperature=0.0, **more):
+    """One row per episode, summed decision by decision."""
+    q, _ = values(mdp, step, final, temperature, **more)
+    logits = q / temperature if rationality is None else rationality * q
+    log_policy = logits - logsumexp(logits, axis=-1, keepdims=True)
+    return np.array(
+        [
+            sum(
+                (log_policy[t] if mdp.horizon else log_policy)[..., s, a]
+                for t, (s, a) in enumerate(zip(states, actions, strict=False))
+            )
+            for states, actions in demos
+        ]
+    )
+
+
+def state_log_likelihood(mdp, demos, reward, **agent):
+    """The total for a batch of [..., state] rewards."""
+    return episode_log_likelihoods(mdp, demos, reward[..., None], reward, **agent).sum(axis=0)
