@@ -1,5 +1,8 @@
 import os
+import threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -16,3 +19,32 @@ def data():
     if not folder or not Path(folder).is_dir():
         pytest.skip("set BAYESIRL_TEST_DATA to the folder of reference data sets")
     return Path(folder)
+
+
+@pytest.fixture
+def mirror(data, tmp_path_factory, monkeypatch):
+    """Point `bayesirl.datasets` at the reference data, served on loopback, and an empty cache.
+
+    Has `.cache`, the `.requests` made so far, and the served `.folder`, which a test may change.
+    """
+    state = SimpleNamespace(folder=data, cache=tmp_path_factory.mktemp("cache"), requests=[])
+
+    class Handler(SimpleHTTPRequestHandler):
+        def __init__(self, *args):
+            super().__init__(*args, directory=state.folder)
+
+        def log_request(self, *args):
+            state.requests.append(self.path)
+
+        def log_message(self, *args):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        thread = threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True)
+        thread.start()
+        monkeypatch.setenv("BAYESIRL_DATA_URL", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("BAYESIRL_DATA_DIR", str(state.cache))
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield state
+        server.shutdown()
+        thread.join()
