@@ -1,6 +1,88 @@
 """Bayesian inverse reinforcement learning on NumPyro, JAX and ArviZ."""
 
-from bayesirl.demonstrations import Demonstrations
-from bayesirl.mdp import MDP
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["MDP", "Demonstrations"]
+from bayesirl import priors, worlds
+from bayesirl.agents import Agent, Boltzmann, SoftOptimal
+from bayesirl.demonstrations import Demonstrations
+from bayesirl.evidence import Choices, Evidence
+from bayesirl.mdp import MDP
+from bayesirl.model import Model
+from bayesirl.planning import Plan, occupancy, plan, simulate
+from bayesirl.priors import Flat
+from bayesirl.rewards import LinearReward, Reward, StateActionReward, StateReward
+from bayesirl.version import __version__
+
+if TYPE_CHECKING:
+    from bayesirl import datasets
+    from bayesirl.analysis import summary
+    from bayesirl.inference import (
+        ConvergenceWarning,
+        fit,
+        fit_many,
+        log_likelihood,
+        reward_draws,
+    )
+    from bayesirl.io import read_demonstrations, read_mdp
+    from bayesirl.plots import plot_policy, plot_reward
+
+# These need pandas, xarray, ArviZ or matplotlib, so they load on first use.
+_LAZY = {
+    "ConvergenceWarning": "inference",
+    "datasets": "datasets",
+    "fit": "inference",
+    "fit_many": "inference",
+    "log_likelihood": "inference",
+    "plot_policy": "plots",
+    "plot_reward": "plots",
+    "read_demonstrations": "io",
+    "read_mdp": "io",
+    "reward_draws": "inference",
+    "summary": "analysis",
+}
+
+__all__ = [
+    "MDP",
+    "Agent",
+    "Boltzmann",
+    "Choices",
+    "ConvergenceWarning",
+    "Demonstrations",
+    "Evidence",
+    "Flat",
+    "LinearReward",
+    "Model",
+    "Plan",
+    "Reward",
+    "SoftOptimal",
+    "StateActionReward",
+    "StateReward",
+    "__version__",
+    "datasets",
+    "fit",
+    "fit_many",
+    "log_likelihood",
+    "occupancy",
+    "plan",
+    "plot_policy",
+    "plot_reward",
+    "priors",
+    "read_demonstrations",
+    "read_mdp",
+    "reward_draws",
+    "simulate",
+    "summary",
+    "worlds",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'bayesirl' has no attribute {name!r}")
+    module = import_module(f"bayesirl.{_LAZY[name]}")
+    return module if name == _LAZY[name] else getattr(module, name)
+
+
+def __dir__() -> list[str]:
+    return __all__

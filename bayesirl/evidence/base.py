@@ -1,0 +1,115 @@
+"""What every kind of evidence provides, and what it is given."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from numpy.typing import NDArray
+from numpyro.distributions import Distribution
+
+from bayesirl.mdp import MDP
+from bayesirl.planning import Backup, Payoff, Problem, Solution, pose
+
+
+class Planner:
+    """Solves the Bellman equations of one evaluation of a model, from the last one's values."""
+
+    def __init__(self, starts: Mapping[str, Array] | None = None) -> None:
+        self.starts = starts or {}
+        self.found: dict[str, Array] = {}
+        self.converged: dict[str, Array] = {}
+
+    def solve(self, name: str, problem: Problem) -> Solution:
+        start = self.starts.get(name, jnp.zeros(len(problem.dynamics.terminal)))
+        solution = problem.solve(start)
+        self.converged[name] = solution.converged
+        if problem.dynamics.horizon is None:
+            found = jnp.where(solution.converged, solution.v, start)
+            self.found[name] = jax.lax.stop_gradient(found)
+        return solution
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One draw of everything that a piece of evidence may depend on."""
+
+    name: str
+    reward: Float[Array, "state ..."]
+    unknowns: dict[str, Array]  # the evidence's own
+    planner: Planner
+
+    def solve(self, mdp: MDP, backup: Backup, offset: Any = None) -> Solution:
+        """Plan for the reward plus a known `offset`. Arrays put actions before states."""
+        payoff = Payoff.of(mdp, self.reward)
+        if offset is not None:
+            payoff += Payoff.of(mdp, offset)
+        return self.planner.solve(
+            self.name, pose(mdp, payoff, backup, self.unknowns.get("discount"))
+        )
+
+
+class Record(NamedTuple):
+    """What a saved result keeps of a piece of evidence."""
+
+    arrays: dict[str, tuple[tuple[str, ...], NDArray[Any]]]  # each with its axis names
+    settings: dict[str, Any]  # written as JSON
+
+
+class Sight(NamedTuple):
+    """What a piece of evidence can tell of the reward, whatever the data's values."""
+
+    entries: NDArray[np.bool_]  # the reward's entries that can affect it
+    free_shift: NDArray[np.float64] | None = None  # a change of level that it cannot see
+    free_scale: str | None = None  # the unknown that undoes a rescaling of the reward
+
+
+class Evidence(ABC):
+    """A likelihood for the reward. A new kind needs only `log_terms`."""
+
+    name: str | None = None
+    mdp: MDP | None = None
+    unit = "observation"  # what one entry of the pointwise log-likelihood is
+    smooth = False  # whether the likelihood is differentiable in the reward everywhere
+
+    @abstractmethod
+    def log_terms(self, scene: Scene) -> Array:
+        """Return the log probabilities that the likelihood is made of: by default, one a unit."""
+
+    def total(self, terms: Array) -> Float[Array, ""]:
+        """Return the log-likelihood, from `log_terms`."""
+        return terms.sum()
+
+    def pointwise(self, terms: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Return ``[draw, unit]`` log-likelihoods, from `log_terms` with a leading draw axis."""
+        return terms.reshape(len(terms), -1)
+
+    def unit_labels(self) -> NDArray[Any] | None:
+        """Return a label for each unit."""
+        return None
+
+    def bind(self, mdp: MDP | None, shape: tuple[int, ...]) -> Self:
+        """Check the data against a model's MDP and reward shape; return the evidence to use."""
+        return self
+
+    def unknowns(self) -> dict[str, Distribution]:
+        """Return the priors of this evidence's own parameters."""
+        return {}
+
+    def sight(self, shape: tuple[int, ...]) -> Sight:
+        """Say what this evidence cannot tell about a reward of this shape."""
+        return Sight(np.ones(shape, dtype=bool))
+
+    def story(self, sites: dict[str, str]) -> list[str]:
+        """Return the lines that a model prints, given the site name of each unknown."""
+        return [type(self).__name__]
+
+    def record(self) -> Record:
+        """Return what a saved result keeps."""
+        return Record({}, {})

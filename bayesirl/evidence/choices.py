@@ -1,0 +1,189 @@
+"""Evidence from the actions that an agent took."""
+
+from __future__ import annotations
+
+from copy import copy
+from functools import cached_property
+from numbers import Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from numpy.typing import ArrayLike, NDArray
+from numpyro.distributions import Distribution
+from scipy import sparse
+
+from bayesirl.agents import Agent
+from bayesirl.demonstrations import NO_ACTION, Demonstrations
+from bayesirl.evidence.base import Evidence, Record, Scene, Sight
+from bayesirl.mdp import MDP
+from bayesirl.planning.moves import state_graph
+from bayesirl.planning.payoff import known_reward
+
+
+class Choices(Evidence):
+    """The actions in `demos` were chosen by `agent`.
+
+    The likelihood sees the episodes only through counts, so its cost does not grow with them.
+
+    Parameters
+    ----------
+    demos
+        Episodes with their actions.
+    agent
+        How actions follow from the reward, for example ``Boltzmann(2.0)``.
+    mdp
+        The world these episodes were in, if not the model's.
+    offset
+        A known extra reward, of any shape that `plan` accepts.
+    name
+        The name in results; by default "choices".
+
+    Examples
+    --------
+    >>> import bayesirl as birl
+    >>> evidence = Choices(birl.Demonstrations([([0, 1], [1])]), birl.Boltzmann(2.0))
+    """
+
+    unit = "episode"
+    mdp: MDP  # once bound
+
+    def __init__(
+        self,
+        demos: Demonstrations,
+        agent: Agent,
+        *,
+        mdp: MDP | None = None,
+        offset: ArrayLike | None = None,
+        name: str | None = None,
+    ) -> None:
+        if not isinstance(demos, Demonstrations):
+            raise TypeError(f"demos is a {type(demos).__name__}. Wrap it in Demonstrations(...).")
+        if not isinstance(agent, Agent):
+            raise TypeError(
+                f"agent is {agent!r}. Give one such as Boltzmann(1.0) or SoftOptimal()."
+            )
+        unseen = (demos.actions[np.cumsum(demos.lengths) - demos.lengths] == NO_ACTION) & (
+            demos.lengths > 1
+        )
+        if unseen.any() or not demos.n_decisions:
+            raise ValueError(
+                f"Episode {demos.ids[unseen.argmax()]} has no actions, which Choices needs. "
+                "Give the actions, or leave the episode out."
+            )
+        self.demos, self.agent, self.offset, self.name = demos, agent, offset, name
+        self.mdp = mdp  # type: ignore[assignment]
+        self.smooth = agent.smooth
+
+    def bind(self, mdp: MDP | None, shape: tuple[int, ...]) -> Choices:
+        world = self.mdp or mdp
+        if world is None:
+            raise ValueError("Choices needs an MDP to plan in. Give one to Model or to Choices.")
+        world.check_reward_shape(shape)
+        self.demos.check(world)
+        bound = copy(self)
+        bound.mdp = world
+        bound.offset = None if self.offset is None else known_reward(world, "offset", self.offset)
+        for derived in ("counts", "_tally"):
+            vars(bound).pop(derived, None)
+        return bound
+
+    def unknowns(self) -> dict[str, Distribution]:
+        discount = self.mdp.discount
+        return self.agent.unknowns() | (
+            {} if isinstance(discount, float) else {"discount": discount}
+        )
+
+    def log_terms(self, scene: Scene) -> Float[Array, "*step action state"]:
+        agent = self.agent.given(**{name: scene.unknowns[name] for name in self.agent.unknowns()})
+        q = scene.solve(self.mdp, agent.backup(), self.offset).q
+        log_policy = jax.vmap(agent.log_policy)(q) if self.mdp.horizon else agent.log_policy(q)
+        return jnp.where(self.counts > 0, log_policy, 0)
+
+    def total(self, terms: Array) -> Float[Array, ""]:
+        return (terms * self.counts).sum()
+
+    def pointwise(self, terms: NDArray[np.float64]) -> NDArray[np.float64]:
+        return (self._tally @ terms.reshape(len(terms), -1).T).T
+
+    def unit_labels(self) -> NDArray[Any]:
+        return self.demos.ids
+
+    @cached_property
+    def counts(self) -> NDArray[np.float64]:
+        """How often each action was taken in each state, and at each step under a horizon."""
+        shape: tuple[int, ...] = (self.mdp.n_actions, self.mdp.n_states)
+        shape = (self.mdp.horizon, *shape) if self.mdp.horizon else shape
+        return (
+            np.bincount(self._cells(), minlength=int(np.prod(shape))).reshape(shape).astype(float)
+        )
+
+    @cached_property
+    def _tally(self) -> sparse.csr_array:
+        """The same counts, episode by episode."""
+        episodes = self.demos.episode_of_row[self.demos.actions != NO_ACTION]
+        entries = (np.ones(len(episodes)), (episodes, self._cells()))
+        return sparse.csr_array(entries, shape=(len(self.demos), self.counts.size))
+
+    def _cells(self) -> NDArray[np.int64]:
+        demos, mdp = self.demos, self.mdp
+        plane = demos.step_of_row * mdp.n_actions + demos.actions if mdp.horizon else demos.actions
+        return (plane * mdp.n_states + demos.states)[demos.actions != NO_ACTION]
+
+    def sight(self, shape: tuple[int, ...]) -> Sight:
+        from scipy.sparse.csgraph import dijkstra
+
+        mdp, graph = self.mdp, state_graph(self.mdp.transitions)
+
+        def steps(graph: Any, origins: NDArray[np.bool_]) -> NDArray[np.float64]:
+            return dijkstra(graph, indices=np.flatnonzero(origins), unweighted=True, min_only=True)
+
+        visited = self.counts.reshape(-1, mdp.n_states).any(axis=0)
+        reached = np.isfinite(steps(graph, visited))
+        source, target = graph.nonzero()
+        source, target = source[reached[source]], target[reached[source]]
+        by_state = len(shape) == 1
+        if by_state:  # a state's own reward is the same for all its actions
+            entries = np.bincount(target, minlength=mdp.n_states) > 0
+        else:
+            entries = reached[:, None] & mdp.choosable
+
+        shift = None
+        to_the_end = steps(graph.T, mdp.terminal)
+        if np.array_equal(to_the_end[source], to_the_end[target] + 1):
+            shift = np.ones(shape)  # no choice changes how long the episode lasts
+        elif by_state and mdp.horizon is None:
+            discount = mdp.discount if isinstance(mdp.discount, float) else float(mdp.discount.mean)
+            shift = np.where(mdp.terminal, 1, 1 - discount)  # adds 1 to every value
+        anchored = self.offset is not None and np.any(self.offset)
+        scale = self.agent.scale if self.agent.scale in self.agent.unknowns() else None
+        return Sight(entries, shift, None if anchored else scale)
+
+    def story(self, sites: dict[str, str]) -> list[str]:
+        settings = {
+            name: sites.get(name) or (f"{value:g}" if isinstance(value, Real) else "…")
+            for name, value in vars(self.agent).items()
+        }
+        header = f"{len(self.demos)} episodes, {self.demos.n_decisions} decisions"
+        extra = [] if self.offset is None else ["a known offset is added to the reward"]
+        return [header, *extra, *self.agent.story(settings)]
+
+    def record(self) -> Record:
+        demos = self.demos
+        arrays: dict[str, tuple[tuple[str, ...], Any]] = {
+            "states": (("row",), demos.states),
+            "actions": (("row",), demos.actions),
+            "lengths": (("episode",), demos.lengths),
+            "ids": (("episode",), demos.ids),
+        }
+        if demos.agents is not None:
+            arrays["agents"] = (("episode",), demos.agents)
+        if self.offset is not None:
+            arrays["offset"] = (
+                ("state", "action", "next_state")[: np.ndim(self.offset)],
+                self.offset,
+            )
+        known = {k: float(v) for k, v in vars(self.agent).items() if isinstance(v, Real)}
+        return Record(arrays, {"agent": type(self.agent).__name__, "known": known})

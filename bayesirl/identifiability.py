@@ -1,0 +1,65 @@
+"""What a model's evidence cannot determine, judged from its structure alone."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesirl.model import Model
+
+
+class Blindness(NamedTuple):
+    """Plain-words statements, each None where it does not apply."""
+
+    shift: str | None
+    scale: str | None
+    unseen: str | None
+
+
+def blindness(model: Model) -> Blindness:
+    """Find a free level, a free scale, and parameters that no evidence depends on."""
+    reward = model.reward
+    shape = reward.shape(model.mdp)
+    sights = {name: piece.sight(shape) for name, piece in model.evidence.items()}
+    if not sights:
+        return Blindness(None, None, "There is no evidence, so this is the prior.")
+    seen = np.any([sight.entries for sight in sights.values()], axis=0)
+
+    shift = None
+    first, *others = (sight.free_shift for sight in sights.values())
+    if (
+        first is not None
+        and first[seen].any()
+        and all(other is not None and np.allclose(first, other) for other in others)
+        and reward.can_express(first, seen)
+    ):
+        change = (
+            "adding the same amount to every reward"
+            if np.ptp(first) == 0
+            else f"adding c to terminal states' rewards and {first.min():.3g}·c to the others'"
+        )
+        shift = (
+            f"The data cannot fix a constant shift: {change} changes no choice. "
+            "The overall level comes from the prior alone, so read differences, not levels."
+        )
+
+    scale = None
+    if all(sight.free_scale for sight in sights.values()):
+        sites = " and ".join(model.sites[name][s.free_scale or ""] for name, s in sights.items())
+        scale = (
+            f"The reward's scale is confounded with the inferred {sites}: the data fix only "
+            "how the two combine, and the priors split it."
+        )
+
+    unseen = None
+    if len(blind := np.argwhere(~reward.touches(seen))):
+        labels = list(reward.labels(model.mdp).values())
+        names = [
+            f"{reward.site}[{', '.join(str(axis[i]) for axis, i in zip(labels, at, strict=True))}]"
+            for at in blind[:5]
+        ]
+        more = f" and {len(blind) - 5} more" if len(blind) > 5 else ""
+        unseen = (
+            f"The data hold no information on {', '.join(names)}{more}: "
+            "the estimate there comes from the prior alone."
+        )
+    return Blindness(shift, scale, unseen)

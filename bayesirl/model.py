@@ -1,0 +1,131 @@
+"""A generative story: a world, a reward drawn from a prior, and evidence."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import jax.numpy as jnp
+import numpyro
+from jaxtyping import Array
+from numpyro.distributions import Distribution
+
+from bayesirl.evidence import Evidence, Planner, Scene
+from bayesirl.mdp import MDP
+from bayesirl.rewards import Reward
+from bayesirl.sites import describe, survey
+
+AXES = ("chain", "draw", "state", "action", "feature")
+
+
+class Model:
+    """A reward and the evidence for it. It prints as its story, and is itself a NumPyro model.
+
+    Parameters
+    ----------
+    mdp
+        The world, or None where neither the reward nor the evidence needs one.
+    reward
+        The reward's form and prior, for example ``StateReward(Normal(0, 1))``.
+    *evidence
+        Independent observations, for example ``Choices(demos, Boltzmann(2.0))``.
+
+    Examples
+    --------
+    >>> import numpyro.distributions as dist
+    >>> import bayesirl as birl
+    >>> mdp = birl.MDP([[[1, 0], [0, 1]], [[0, 1], [1, 0]]], discount=0.9)
+    >>> choices = birl.Choices(birl.Demonstrations([([0, 1, 1], [1, 0])]), birl.Boltzmann(2))
+    >>> birl.Model(mdp, birl.StateReward(dist.Normal(0, 1)), choices)
+    Model in MDP(2 states, 2 actions, discount 0.9)
+      reward[state] ~ Normal(0, 1)
+      choices: 1 episodes, 2 decisions
+        Q = optimal action values of the reward
+        action ~ softmax(2 · Q[state])
+    """
+
+    def __init__(self, mdp: MDP | None, reward: Reward, *evidence: Evidence) -> None:
+        _require("mdp", mdp, MDP | None, "an MDP")
+        _require("reward", reward, Reward, "a reward form, such as StateReward(prior)")
+        for piece in evidence:
+            _require("evidence", piece, Evidence, "evidence, such as Choices(demos, agent)")
+        self.mdp, self.reward = mdp, reward
+        shape = reward.shape(mdp)
+        if mdp is not None:
+            mdp.check_reward_shape(shape)
+        #: The evidence by name, each checked against its world.
+        self.evidence = {name: e.bind(mdp, shape) for name, e in _named(evidence).items()}
+        #: The priors besides the reward's, by site name; and each evidence's sites, by its name.
+        self.priors, self.sites = self._unknowns()
+        survey(self._sample_reward, lambda *_: None)  # so that a faulty prior fails here
+
+    def __call__(self, planner: Planner | None = None) -> None:
+        """Declare the model's NumPyro sites."""
+        planner = planner or Planner()
+        for name, terms in self.log_terms(planner).items():
+            numpyro.factor(name, self.log_likelihood(name, terms, planner))
+
+    def log_terms(self, planner: Planner) -> dict[str, Array]:
+        """Declare the priors' sites, and return each evidence's log probabilities."""
+        reward = self._sample_reward()
+        drawn = {site: numpyro.sample(site, prior) for site, prior in self.priors.items()}
+        terms = {}
+        for name, piece in self.evidence.items():
+            unknowns = {own: drawn[site] for own, site in self.sites[name].items()}
+            terms[name] = piece.log_terms(Scene(name, reward, unknowns, planner))  # type: ignore[arg-type]
+        return terms
+
+    def log_likelihood(self, name: str, terms: Array, planner: Planner) -> Array:
+        """Total one evidence's terms. A reward without finite values has zero density."""
+        total = self.evidence[name].total(terms)
+        return jnp.where(planner.converged.get(name, True), total, -jnp.inf)
+
+    def __repr__(self) -> str:
+        lines = self.reward.story(self.mdp)
+        lines += [f"{site} ~ {describe(prior)}" for site, prior in self.priors.items()]
+        for name, piece in self.evidence.items():
+            header, *rest = piece.story(self.sites[name])
+            elsewhere = f", in {piece.mdp}" if piece.mdp not in (None, self.mdp) else ""
+            lines += [f"{name}: {header}{elsewhere}", *(f"  {line}" for line in rest)]
+        return "\n  ".join(["Model" + (f" in {self.mdp}" if self.mdp else ""), *lines])
+
+    def _sample_reward(self) -> Array:
+        return self.reward.sample(self.mdp, {*AXES, *self.priors, *self.evidence})
+
+    def _unknowns(self) -> tuple[dict[str, Distribution], dict[str, dict[str, str]]]:
+        """Name the sites. The world's discount is shared; all else belongs to one evidence."""
+        shared = getattr(self.mdp, "discount", None)
+        priors = {"discount": shared} if isinstance(shared, Distribution) else {}
+        unknowns = {name: piece.unknowns() for name, piece in self.evidence.items()}
+        uses = Counter([*priors, *(own for found in unknowns.values() for own in found)])
+        sites: dict[str, dict[str, str]] = {name: {} for name in self.evidence}
+        for name, found in unknowns.items():
+            for own, prior in found.items():
+                plain = uses[own] == 1 or (own == "discount" and prior is shared)
+                site = sites[name][own] = own if plain else f"{name}_{own}"
+                priors[site] = prior
+        for name in self.evidence.keys() & {*priors, *AXES, "reward", self.reward.site}:
+            raise ValueError(f"The model already uses the name {name!r}. Rename that evidence.")
+        return priors, sites
+
+
+def _require(name: str, value: Any, kind: Any, wanted: str) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(
+            f"Model(mdp, reward, *evidence) got a {type(value).__name__} as {name}. Give {wanted}."
+        )
+
+
+def _named(evidence: tuple[Evidence, ...]) -> dict[str, Evidence]:
+    chosen = [piece.name for piece in evidence if piece.name is not None]
+    named: dict[str, Evidence] = {}
+    for piece in evidence:
+        name = piece.name
+        if name is None:
+            kind = type(piece).__name__.lower()
+            options = (f"{kind}_{n}" if n > 1 else kind for n in range(1, len(evidence) + 1))
+            name = next(option for option in options if option not in [*chosen, *named])
+        if not isinstance(name, str) or not name or "/" in name or name in named:
+            raise ValueError(f"Evidence is named {name!r}. Give each its own text name, without /.")
+        named[name] = piece
+    return named
