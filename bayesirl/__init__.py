@@ -16,13 +16,12 @@ from bayesirl.version import __version__
 
 if TYPE_CHECKING:
     from bayesirl import datasets
-    from bayesirl.analysis import summary
+    from bayesirl.analysis import best_action_probability, reward_draws, summary
     from bayesirl.inference import (
         ConvergenceWarning,
         fit,
         fit_many,
         log_likelihood,
-        reward_draws,
     )
     from bayesirl.io import read_demonstrations, read_mdp
     from bayesirl.plots import plot_policy, plot_reward
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
 # These need pandas, xarray, ArviZ or matplotlib, so they load on first use.
 _LAZY = {
     "ConvergenceWarning": "inference",
+    "best_action_probability": "analysis",
     "datasets": "datasets",
     "fit": "inference",
     "fit_many": "inference",
@@ -38,7 +38,7 @@ _LAZY = {
     "plot_reward": "plots",
     "read_demonstrations": "io",
     "read_mdp": "io",
-    "reward_draws": "inference",
+    "reward_draws": "analysis",
     "summary": "analysis",
 }
 
@@ -59,6 +59,7 @@ __all__ = [
     "StateActionReward",
     "StateReward",
     "__version__",
+    "best_action_probability",
     "datasets",
     "fit",
     "fit_many",

@@ -56,7 +56,7 @@ class Model:
         #: The evidence by name, each checked against its world.
         self.evidence = {name: e.bind(mdp, shape) for name, e in _named(evidence).items()}
         #: The priors besides the reward's, by site name; and each evidence's sites, by its name.
-        self.priors, self.sites = self._unknowns()
+        self.priors, self.sites = self._name_sites()
         survey(self._sample_reward, lambda *_: None)  # so that a faulty prior fails here
 
     def __call__(self, planner: Planner | None = None) -> None:
@@ -67,18 +67,32 @@ class Model:
 
     def log_terms(self, planner: Planner) -> dict[str, Array]:
         """Declare the priors' sites, and return each evidence's log probabilities."""
+        return self.evidence_terms(*self.unknowns(), planner)
+
+    def unknowns(self) -> tuple[Array, dict[str, Any]]:
+        """Declare the priors' sites. Return the reward, and the other unknowns by site."""
         reward = self._sample_reward()
-        drawn = {site: numpyro.sample(site, prior) for site, prior in self.priors.items()}
+        return reward, {site: numpyro.sample(site, prior) for site, prior in self.priors.items()}
+
+    def evidence_terms(
+        self, reward: Array, drawn: dict[str, Any], planner: Planner
+    ) -> dict[str, Array]:
+        """Return each evidence's log probabilities, for given values of the unknowns."""
         terms = {}
         for name, piece in self.evidence.items():
             unknowns = {own: drawn[site] for own, site in self.sites[name].items()}
-            terms[name] = piece.log_terms(Scene(name, reward, unknowns, planner))  # type: ignore[arg-type]
+            terms[name] = piece.log_terms(Scene(name, reward, unknowns, planner))
         return terms
 
     def log_likelihood(self, name: str, terms: Array, planner: Planner) -> Array:
         """Total one evidence's terms. A reward without finite values has zero density."""
         total = self.evidence[name].total(terms)
         return jnp.where(planner.converged.get(name, True), total, -jnp.inf)
+
+    @property
+    def smooth(self) -> bool:
+        """Whether the likelihood is differentiable in the reward everywhere."""
+        return all(piece.smooth for piece in self.evidence.values())
 
     def __repr__(self) -> str:
         lines = self.reward.story(self.mdp)
@@ -92,7 +106,7 @@ class Model:
     def _sample_reward(self) -> Array:
         return self.reward.sample(self.mdp, {*AXES, *self.priors, *self.evidence})
 
-    def _unknowns(self) -> tuple[dict[str, Distribution], dict[str, dict[str, str]]]:
+    def _name_sites(self) -> tuple[dict[str, Distribution], dict[str, dict[str, str]]]:
         """Name the sites. The world's discount is shared; all else belongs to one evidence."""
         shared = getattr(self.mdp, "discount", None)
         priors = {"discount": shared} if isinstance(shared, Distribution) else {}

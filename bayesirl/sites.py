@@ -1,5 +1,6 @@
 """Looking at the sample sites of a NumPyro function without running it on numbers."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,8 @@ from numpyro.primitives import Messenger
 from bayesirl.priors import Beta
 
 Site = dict[str, Any]
+
+TRACING = threading.RLock()  # NumPyro has one stack of handlers for all threads
 
 
 def is_latent(site: Site) -> bool:
@@ -52,7 +55,8 @@ def survey(function: Callable[[], Any], inspect: Callable[[dict[str, Site], Any]
         found.append(inspect(sites, returned))
 
     found: list[Any] = []
-    jax.eval_shape(run)
+    with TRACING:
+        jax.eval_shape(run)
     return found[0]
 
 

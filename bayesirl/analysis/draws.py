@@ -1,0 +1,68 @@
+"""Rewards and policies, draw by draw."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesirl.checks import whole_number
+from bayesirl.planning import plan
+from bayesirl.storage import checked_result, mdp_from_dataset
+
+
+def reward_draws(idata: xr.DataTree) -> xr.DataArray:
+    """Return ``(chain, draw, state[, action])`` rewards, computing them if `fit` left them out.
+
+    Examples
+    --------
+    >>> reward_draws(idata.sel(draw=slice(0, 99))).mean(("chain", "draw"))  # doctest: +SKIP
+    """
+    posterior = checked_result(idata)["posterior"]
+    if "reward" in posterior:
+        return posterior["reward"]  # type: ignore[return-value]
+    if "weights" not in posterior or "constant_data" not in idata:
+        raise ValueError(f"This result has no reward; it holds {list(posterior.data_vars)}.")
+    features = idata["constant_data"]["features"]
+    values = np.tensordot(posterior["weights"].values, features.values, (2, -1))
+    dims = ("chain", "draw", *features.dims[:-1])
+    coords = {dim: posterior[dim].values for dim in ("chain", "draw")}
+    if "mdp" in idata:
+        coords |= {str(dim): idata["mdp"][str(dim)].values for dim in dims[2:]}
+    return xr.DataArray(values, coords, dims, name="reward")
+
+
+def spread_out(idata: xr.DataTree, count: int) -> xr.DataTree:
+    """Return a result with about `count` draws in all, evenly spaced along each chain."""
+    sizes = checked_result(idata)["posterior"].sizes
+    stride = max(1, sizes["chain"] * sizes["draw"] // whole_number("draws", count))
+    thinned = idata.copy()
+    thinned["posterior"] = idata["posterior"].isel(draw=slice(None, None, stride))
+    return thinned
+
+
+def best_action_probability(idata: xr.DataTree, *, draws: int = 400, step: int = 0) -> xr.DataArray:
+    """Return the posterior probability that each action is the optimal one, ``(state, action)``.
+
+    Tied actions share it. Terminal states have none. Under a horizon, `step` says when.
+
+    Examples
+    --------
+    >>> best_action_probability(idata).idxmax("action")  # doctest: +SKIP
+    """
+    idata = spread_out(idata, draws)
+    if "mdp" not in idata:
+        raise ValueError("This result has no MDP to plan in. Give one to Model.")
+    reward = reward_draws(idata).values
+    reward = reward.reshape(-1, *reward.shape[2:])
+    saved: Any = idata["mdp"]
+    inferred = np.isnan(saved.attrs["discount"])
+    mdp = mdp_from_dataset(saved, 0.5 if inferred else None)
+    if whole_number("step", step, least=0) >= (mdp.horizon or np.inf):
+        raise ValueError(f"step is {step}, but the horizon allows steps 0 to {mdp.horizon} - 1.")
+    total = np.zeros(mdp.available.shape)
+    for n, table in enumerate(reward):
+        discount = idata["posterior"]["discount"].values.flat[n] if inferred else None
+        policy = np.asarray(plan(mdp, table, discount=discount).policy)
+        total += policy[step] if mdp.horizon else policy
+    coords = {dim: saved[dim].values for dim in ("state", "action")}
+    return xr.DataArray(total / len(reward) * mdp.choosable, coords, name="best_action")

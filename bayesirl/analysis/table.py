@@ -1,0 +1,103 @@
+"""The summary table, with what a reader needs to know beside it."""
+
+import html
+import itertools
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from bayesirl.analysis.draws import reward_draws
+from bayesirl.inference.convergence import measure
+from bayesirl.storage import checked_result, read_json
+
+
+class Summary(pd.DataFrame):
+    """A DataFrame that prints its `notes` below itself."""
+
+    _metadata = ["notes"]  # noqa: RUF012 (pandas' way to declare an attribute)
+    notes: Sequence[str] = ()
+
+    def __repr__(self) -> str:
+        lines = (
+            textwrap.fill(note, 100, initial_indent="* ", subsequent_indent="  ")
+            for note in self.notes
+        )
+        with pd.option_context("display.float_format", _short, "display.width", 100):
+            return "\n".join([super().__repr__(), *[""] * bool(self.notes), *lines])
+
+    def _repr_html_(self) -> str:
+        with pd.option_context("display.float_format", _short):
+            table = super()._repr_html_() or ""
+        return table + "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
+
+
+def summary(
+    idata: xr.DataTree, var_names: str | Sequence[str] | None = None, *, prob: float = 0.9
+) -> Summary:
+    """Return each parameter's mean, interval, ESS and R-hat, with notes on how to read them.
+
+    The notes, also in ``.notes``, say what the data cannot determine and whether the fit converged.
+    A MAP result has the mode instead, and standard errors if they exist.
+
+    Parameters
+    ----------
+    idata
+        What `fit` returned.
+    var_names
+        By default everything, but for a reward that follows from weights.
+    prob
+        The probability within the equal-tailed interval.
+
+    Examples
+    --------
+    >>> summary(idata).loc["reward[3]", "mean"]  # doctest: +SKIP
+    """
+    posterior = checked_result(idata)["posterior"]
+    names = [var_names] if isinstance(var_names, str) else var_names
+    if names is None:
+        derived = "reward" if "constant_data" in idata else None
+        names = [str(name) for name in posterior.data_vars if name != derived]
+    for name in set(names) - {"reward", *posterior.data_vars}:
+        raise ValueError(f"The posterior has no {name!r}. It has {list(posterior.data_vars)}.")
+    table = Summary(pd.concat([_rows(idata, name, prob) for name in names]))
+    blind = [note for note in read_json(idata, "identifiability").values() if note]
+    problems = [f"Warning: {problem}" for problem in read_json(idata, "problems")]
+    table.notes = [*problems, *blind, *read_json(idata, "notes")]
+    return table
+
+
+def interval_ends(prob: float) -> tuple[float, float]:
+    """Return the quantiles that bound an equal-tailed interval."""
+    if not 0 < prob < 1:
+        raise ValueError(f"prob must lie between 0 and 1, such as 0.9; got {prob}.")
+    return (1 - prob) / 2, (1 + prob) / 2
+
+
+def _rows(idata: xr.DataTree, name: str, prob: float) -> pd.DataFrame:
+    variable: Any = reward_draws(idata) if name == "reward" else idata["posterior"][name]
+    draws, method = variable.values.astype(float), idata.attrs["method"]
+    labels = itertools.product(*(variable[dim].values.tolist() for dim in variable.dims[2:]))
+    index = [f"{name}[{', '.join(map(str, at))}]" if at else name for at in labels]
+    if method == "map":
+        columns = {"mode": draws[0, 0]}
+        if "standard_error" in idata:
+            columns["std_error"] = idata["standard_error"][name].values
+    else:
+        columns = {"mean": draws.mean(axis=(0, 1)), "sd": draws.std(axis=(0, 1))}
+        ends = interval_ends(prob)
+        for end, values in zip(ends, np.quantile(draws, ends, axis=(0, 1)), strict=True):
+            columns[f"{100 * end:.4g}%"] = values
+        if "approximate" not in idata.attrs:  # independent draws would pass whatever their quality
+            columns |= {f"ess_{kind}": measure(kind, draws).round() for kind in ("bulk", "tail")}
+            columns["r_hat"] = measure("r_hat", draws)
+    return pd.DataFrame({key: np.ravel(values) for key, values in columns.items()}, index)
+
+
+def _short(value: float) -> str:
+    if value == np.round(value) and 10 <= abs(value) < 1e7:
+        return f"{value:.0f}"
+    return f"{value:.3f}" if 1e-3 <= abs(value) < 1e7 or value == 0 else f"{value:.2e}"

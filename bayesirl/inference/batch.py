@@ -1,0 +1,90 @@
+"""Many independent fits at once."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import Any
+
+import cloudpickle
+import xarray as xr
+from tqdm import tqdm
+
+from bayesirl.checks import whole_number
+from bayesirl.inference.fitting import check_request, fit_quietly, warn_of_problems
+from bayesirl.inference.workers import cores
+
+
+class UnfinishedFitsError(RuntimeError):
+    """Some fits of a batch failed. `results` has the others, with None in place of those."""
+
+    results: list[xr.DataTree | None]
+
+
+def fit_many(
+    models: Iterable[Callable[[], Any]],
+    method: str = "auto",
+    *,
+    seed: int = 0,
+    progress: bool = True,
+    executor: Executor | None = None,
+    **options: Any,
+) -> list[xr.DataTree]:
+    """Fit each model, with seeds `seed`, `seed` + 1 and so on, and return the results in order.
+
+    Models of one shape share their compiled code. A fit that an executor loses is run again here.
+    If some fits fail, or on Ctrl-C, the exception's ``results`` attribute holds the finished ones.
+
+    Parameters
+    ----------
+    models
+        What `fit` takes.
+    executor
+        Any `concurrent.futures.Executor`; by default, threads on all cores.
+    method, seed, progress, **options
+        As in `fit`.
+
+    Examples
+    --------
+    >>> with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:  # doctest: +SKIP
+    ...     results = fit_many(models, "map", executor=pool)
+    """
+    seed = whole_number("seed", seed, least=0)
+    jobs = [(model, method, seed + n, False, options) for n, model in enumerate(models)]
+    for model, *_ in jobs:
+        check_request(model, method, options)
+    results: list[Any] = [None] * len(jobs)
+    errors: dict[int, Exception] = {}
+    threads = ThreadPoolExecutor(cores())
+    futures: list[Future[xr.DataTree]] = []
+    try:
+        for job in jobs:
+            futures.append(
+                executor.submit(_fit_parcel, cloudpickle.dumps(job))
+                if executor
+                else threads.submit(fit_quietly, *job)
+            )
+        for n, future in enumerate(tqdm(futures, "fits", disable=not progress, delay=2)):
+            try:
+                lost = executor and future.exception()
+                results[n] = fit_quietly(*jobs[n]) if lost else future.result()
+            except Exception as error:
+                errors[n] = error
+    except KeyboardInterrupt as interrupt:
+        vars(interrupt)["results"] = results
+        raise
+    finally:
+        for future in futures:
+            future.cancel()
+        threads.shutdown(wait=False)
+    for n, error in errors.items():
+        failure = UnfinishedFitsError(
+            f"Fits {list(errors)} failed; this error's `results` holds the others. Fit {n}: {error}"
+        )
+        failure.results = results
+        raise failure from error
+    for n, idata in enumerate(results):
+        warn_of_problems(idata, f"Fit {n}: ")
+    return results
+
+
+def _fit_parcel(parcel: bytes) -> xr.DataTree:
+    return fit_quietly(*cloudpickle.loads(parcel))

@@ -1,0 +1,150 @@
+"""Running a kernel: warm-up, draws until they converge, progress, and stopping early."""
+
+import time
+from concurrent.futures import Executor
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from bayesirl.checks import whole_number
+from bayesirl.inference.convergence import complaints, worst_of
+from bayesirl.inference.curvature import LARGEST_MATRIX
+from bayesirl.inference.kernel import History, Kernel, Leg
+from bayesirl.inference.outcome import Outcome
+from bayesirl.inference.size import reserve
+from bayesirl.inference.starts import undiscounted
+from bayesirl.inference.workers import Crew, cores, join
+
+LONGEST = 64  # times its first length, to which a run may extend itself
+CHECK_EVERY, RESTARTS = 100, 4
+_COUNTS = ("diverging", "unsolved")
+
+
+def run_chains(
+    kernel: Kernel,
+    rng: np.random.Generator,
+    *,
+    draws: int | None = None,
+    warmup: int | None = None,
+    chains: int | None = None,
+    executor: Executor | None = None,
+    progress: bool = True,
+) -> Outcome:
+    """Sample. Unless `draws` is given, double the run, thinning it, until it has converged."""
+    kept = kernel.draws if draws is None else whole_number("draws", draws)
+    warmup = kernel.warmup if warmup is None else whole_number("warmup", warmup, least=0)
+    chains = kernel.chains if chains is None else whole_number("chains", chains)
+    target = kernel.target
+    matrices = 10 * (target.size <= LARGEST_MATRIX)
+    reserve(target, draws=chains * (kept + warmup), matrices=matrices, copies=min(chains, cores()))
+
+    # The text bar works in terminals and notebooks alike, with no widgets to install.
+    bar = tqdm(total=warmup + kept, desc="warm-up", disable=not progress, delay=2, unit="step")
+    with bar, closing(Crew(kernel, executor)) as crew:
+        run = _Run(crew, chains, rng, bar)
+        run.warm_up(warmup)
+        bar.set_description("sampling", refresh=False)
+        outcome = None
+        try:
+            run.sample_calmly(kept)
+            outcome, shortfall = run.outcome()
+            while draws is None and 1 < shortfall <= LONGEST / run.stride and run.stride < LONGEST:
+                bar.total += kept * run.stride
+                run.double()
+                outcome, shortfall = run.outcome()
+        except KeyboardInterrupt:
+            if not run.parts:
+                raise
+            outcome, _ = run.outcome()
+            outcome.attrs["interrupted"] = 1
+            outcome.problems.insert(
+                0, f"Interrupted: this holds the {outcome.points.shape[1]} draws a chain so far."
+            )
+    outcome.attrs["warmup"] = warmup
+    outcome.notes += kernel.notes
+    if crew.failure:
+        outcome.notes.append(f"The executor failed ({crew.failure}), so the run finished here.")
+    return outcome
+
+
+class _Run:
+    def __init__(self, crew: Crew, chains: int, rng: np.random.Generator, bar: Any) -> None:
+        self.crew, self.kernel, self.bar, self.chains = crew, crew.kernel, bar, chains
+        self.states, self.tuning = self.kernel.begin(chains, rng)
+        self.seeds = rng.integers(2**62, size=len(self.states)).tolist()
+        self.done, self.pace = 0, 1  # transitions made, and how many make a leg
+        self.stride, self.parts = 1, list[History]()
+
+    def warm_up(self, length: int) -> None:
+        pauses = {round(share * length) for share in self.kernel.pauses}
+        for end in sorted(pause for pause in pauses if pause >= min(10, max(length, 1))):
+            since, parts = self.done, []
+            while self.done < end:
+                parts.append(self._leg(end - self.done, since))
+            self.states, self.tuning = self.kernel.retune(
+                self.states, self.tuning, join(parts, axis=1), last=end == length
+            )
+
+    def sample_calmly(self, draws: int) -> None:
+        """Sample, starting over with shorter steps after a divergence."""
+        restarts = 0
+        while (had := sum(part["point"].shape[1] for part in self.parts)) < draws:
+            self.sample(min(CHECK_EVERY, draws - had))
+            diverged = any(np.any(part.get("diverging", False)) for part in self.parts)
+            if diverged and restarts < RESTARTS:
+                self.bar.total += min(had + CHECK_EVERY, draws)
+                self.states, self.parts, restarts = self.kernel.calm(self.states), [], restarts + 1
+
+    def sample(self, draws: int) -> None:
+        end, pending = self.done + draws * self.stride, list[History]()
+        while self.done < end:
+            history = self._leg(end - self.done, -1)
+            pending.append({k: v[: self.chains] for k, v in history.items() if k[0] != "_"})
+            thinned, rest = _thin(join(pending, axis=1), self.stride)
+            pending = [rest]
+            self.parts += [thinned] if thinned["point"].shape[1] else []
+
+    def double(self) -> None:
+        """Keep every other draw, and make as many transitions again."""
+        history = join(self.parts, axis=1)
+        self.parts, self.stride = [_thin(history, 2)[0]], 2 * self.stride
+        self.sample(history["point"].shape[1] // 2)
+
+    def outcome(self) -> tuple[Outcome, float]:
+        """Return the draws so far, and how many times more of them convergence needs."""
+        stats, target = join(self.parts, axis=1), self.kernel.target
+        points = stats.pop("point")
+        outcome = Outcome(
+            self.kernel.method, target, points, stats, attrs={"thinning": self.stride}
+        )
+        sites = outcome.find_sites()
+        judged = [block.name for block in target.blocks]
+        judged += [target.model.reward.site] if target.model else []
+        shape = points.shape[:2]
+        worst = worst_of({k: sites[k].reshape(shape + sites[k].shape[1:]) for k in judged})
+        outcome.problems += complaints(worst, stats, walls=undiscounted(target))
+        return outcome, worst.shortfall
+
+    def _leg(self, most: int, tuning_since: int) -> History:
+        count, began = min(self.pace, most), time.perf_counter()
+        legs = [Leg(seed, self.done, count, tuning_since) for seed in self.seeds]
+        self.states, history = self.crew.advance(self.states, self.tuning, legs)
+        self.done += count
+        self.bar.update(count)
+        in_time = count * self.crew.leg_seconds / (time.perf_counter() - began)
+        self.pace = int(np.clip(in_time, 1, 4 * self.pace))
+        return history
+
+
+def _thin(history: History, stride: int) -> tuple[History, History]:
+    """Return the last of each `stride` transitions, and those left over. No fault is thinned out."""
+    whole = history["point"].shape[1] // stride * stride
+    thinned = {
+        name: array[:, stride - 1 : whole : stride].copy() for name, array in history.items()
+    }
+    for name in history.keys() & _COUNTS:
+        faults = history[name][:, :whole]
+        thinned[name] = faults.reshape(len(faults), -1, stride).any(axis=2)
+    return thinned, {name: array[:, whole:] for name, array in history.items()}

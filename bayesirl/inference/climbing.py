@@ -1,0 +1,83 @@
+"""Finding a local maximum of a log density that may have kinks and forbidden regions."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+
+from bayesirl.inference.target import Vector
+
+Density = Callable[[Vector], tuple[float, Vector]]
+
+LARGEST_DENSE = 400  # coordinates; SLSQP's steps cost their cube
+
+
+class Summit(NamedTuple):
+    x: Vector
+    height: float
+    settled: bool  # False if the iterations ran out first
+    iterations: int
+
+
+def climb(
+    density: Density,
+    start: Vector,
+    *,
+    bounds: Vector | None = None,
+    iterations: int = 5000,
+    gain: float = 1e-9,
+) -> Summit:
+    """Climb until a fresh start from the best point adds less than `gain` to the log density."""
+    objective = _Objective(density, start)
+    used = 0
+    while used < iterations:
+        before = objective.height
+        options = {"maxiter": iterations - used, "ftol": gain / 100 / (1 + abs(before))}
+        more = {"gtol": 1e-7, "maxcor": 20, "maxls": 40, "maxfun": 10 * iterations}
+        found = minimize(
+            objective,
+            objective.x,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds,
+            options=options | more,
+        )
+        used += max(found.nit, 1)
+        if objective.slope(bounds) < 1e-6:
+            return Summit(objective.x, objective.height, True, used)
+        if len(start) <= LARGEST_DENSE and gain < 1e-6 and used < iterations:
+            # Limited memory stalls on a ridge of kinks, which a full quasi-Newton matrix follows.
+            options = {"maxiter": min(iterations - used, 10 * len(start) + 50), "ftol": gain / 1000}
+            found = minimize(
+                objective, objective.x, jac=True, method="SLSQP", bounds=bounds, options=options
+            )
+            used += found.nit
+        if objective.height - before <= gain + 1e-13 * abs(before):
+            return Summit(objective.x, objective.height, True, used)
+    return Summit(objective.x, objective.height, False, used)
+
+
+class _Objective:
+    """The negated density, which remembers its best point and backs away from forbidden ones."""
+
+    def __init__(self, density: Density, start: Vector) -> None:
+        self.density, self.x = density, start
+        self.height, self.gradient = density(start)
+
+    def __call__(self, x: Vector) -> tuple[float, Vector]:
+        if np.array_equal(x, self.x):
+            return -self.height, -self.gradient
+        height, gradient = self.density(x)
+        if height > self.height:
+            self.x, self.height, self.gradient = x.copy(), height, gradient
+        if np.isfinite(height):
+            return -height, -gradient
+        # Line searches need numbers. These describe a valley between here and the best point.
+        return 1 - self.height + abs(self.gradient @ (x - self.x)), self.gradient.copy()
+
+    def slope(self, bounds: Vector | None) -> float:
+        """The steepest way up from the best point that stays within the bounds."""
+        if bounds is None:
+            return float(np.abs(self.gradient).max())
+        return float(np.abs(np.clip(self.x + self.gradient, *bounds.T) - self.x).max())

@@ -1,0 +1,91 @@
+"""Whether chains have converged, by the measures of Vehtari et al. (2021)."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+HIGHEST_R_HAT, LEAST_ESS = 1.01, 400
+FEWEST_DRAWS = 4  # for either measure to be defined
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit should not be trusted as it stands. The message says why, and what to try."""
+
+
+class Worst(NamedTuple):
+    """The worst R-hat and bulk ESS of any parameter, and which parameters have them."""
+
+    r_hat: float
+    r_hat_at: str
+    ess: float
+    ess_at: str
+
+    @property
+    def shortfall(self) -> float:
+        """Roughly how many times more draws are needed; at most 1 if there are enough."""
+        return max(LEAST_ESS / self.ess, (self.r_hat - 1) / (HIGHEST_R_HAT - 1))
+
+
+def measure(kind: str, draws: NDArray[Any]) -> NDArray[np.float64]:
+    """Return "r_hat", or "bulk" or "tail" ESS, of ``[chain, draw, ...]``; NaN for constants."""
+    from arviz_stats.base import array_stats
+
+    flat = draws.reshape(*draws.shape[:2], -1).astype(float)
+    found, varies = np.full(flat.shape[2], np.nan), np.ptp(flat, axis=(0, 1)) > 0
+    if flat.shape[1] >= 2 * FEWEST_DRAWS and varies.any():
+        flat = np.moveaxis(flat, 2, 0)[varies]
+        with np.errstate(all="ignore"):  # a chain that never moved divides by zero
+            if kind != "r_hat":
+                tails = (0.05, 0.95) if kind == "tail" else None
+                found[varies] = array_stats.ess(flat, method=kind, prob=tails)
+            elif flat.shape[1] > 1:
+                found[varies] = array_stats.rhat(flat)
+            else:
+                half = flat.shape[2] // 2
+                found[varies] = array_stats.rhat(flat[:, 0, : 2 * half].reshape(-1, 2, half))
+    return found.reshape(draws.shape[2:])
+
+
+def worst_of(sites: dict[str, NDArray[Any]]) -> Worst:
+    """Judge ``[chain, draw, ...]`` arrays. If nothing moved at all, nothing has converged."""
+    r_hats, sizes = [], []
+    for name, draws in sites.items():
+        r_hat, ess = measure("r_hat", draws), measure("bulk", draws)
+        if not np.isnan(ess).all():
+            r_hat = np.where(np.isnan(r_hat), 1, r_hat)
+            r_hats.append((r_hat.max(), _entry(name, r_hat.argmax(), r_hat.shape)))
+            sizes.append((np.nanmin(ess), _entry(name, np.nanargmin(ess), ess.shape)))
+    name = next(iter(sites))
+    return Worst(*max(r_hats, default=(np.inf, name)), *min(sizes, default=(1.0, name)))
+
+
+def complaints(worst: Worst, stats: dict[str, NDArray[Any]], *, walls: bool) -> list[str]:
+    """Say in plain words what is wrong. With `walls`, some rewards rightly have no values."""
+    found = []
+    if worst.r_hat > HIGHEST_R_HAT:
+        found.append(
+            f"The chains disagree: R-hat is {worst.r_hat:.3f} for {worst.r_hat_at}, above "
+            f"{HIGHEST_R_HAT}. Run longer with more `draws` and `warmup`. If they still disagree, "
+            "the posterior may have several modes: try method='smc', or a narrower prior."
+        )
+    if worst.ess < LEAST_ESS:
+        found.append(
+            f"There are too few effective draws: {worst.ess:.0f} for {worst.ess_at}, below "
+            f"{LEAST_ESS}. Ask for more `draws`, or leave it out so that the run extends itself."
+        )
+    if diverged := int(np.sum(stats.get("diverging", 0))):
+        found.append(
+            f"{diverged} transitions diverged, so part of the posterior may be missed. Try "
+            "method='nuts' with target_accept=0.95, or write a hierarchical prior as scale * noise."
+        )
+    if not walls and (unsolved := int(np.sum(stats.get("unsolved", 0)))):
+        found.append(
+            f"The planner failed in {unsolved} transitions, and those rewards were rejected. "
+            "Use a prior with lighter tails, or a discount further from 1."
+        )
+    return found
+
+
+def _entry(name: str, position: Any, shape: tuple[int, ...]) -> str:
+    return f"{name}{[int(i) for i in np.unravel_index(position, shape)] or ''}"

@@ -1,0 +1,155 @@
+"""One entry point for every backend."""
+
+import inspect
+import warnings
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesirl.checks import whole_number
+from bayesirl.inference.chains import run_chains
+from bayesirl.inference.convergence import ConvergenceWarning
+from bayesirl.inference.kernel import Kernel
+from bayesirl.inference.laplace import fit_laplace
+from bayesirl.inference.mode import fit_map
+from bayesirl.inference.nuts import Nuts
+from bayesirl.inference.outcome import Outcome
+from bayesirl.inference.policywalk import PolicyWalk
+from bayesirl.inference.result import build_result
+from bayesirl.inference.size import reserve_planning
+from bayesirl.inference.starts import PRIOR_DRAWS, prior_mass_removed, undiscounted
+from bayesirl.inference.target import Target
+from bayesirl.inference.workers import one_blas_thread
+from bayesirl.storage import read_json
+
+
+def _fastest_exact(target: Target) -> Kernel:
+    return PolicyWalk(target) if target.no_gradient else Nuts(target)
+
+
+_SAMPLERS: dict[str, Callable[..., Kernel]] = {
+    "auto": _fastest_exact,
+    "nuts": Nuts,
+    "policywalk": PolicyWalk,
+}
+_OTHERS: dict[str, Callable[..., Outcome]] = {"map": fit_map, "laplace": fit_laplace}
+
+
+def fit(
+    model: Callable[[], Any],
+    method: str = "auto",
+    *,
+    draws: int | None = None,
+    warmup: int | None = None,
+    chains: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+    executor: Executor | None = None,
+    **options: Any,
+) -> xr.DataTree:
+    """Fit a model, and warn with `ConvergenceWarning` if the result should not be trusted.
+
+    Chains run on all cores. Ctrl-C during sampling returns the draws so far.
+
+    Parameters
+    ----------
+    model
+        A `Model`, or a NumPyro function of no arguments.
+    method
+        ``"auto"`` is the fastest sampler whose target is the exact posterior. ``"nuts"``,
+        ``"policywalk"`` and ``"smc"`` are exact too. ``"map"`` gives the mode, and ``"laplace"``
+        and ``"vi"`` a Gaussian approximation.
+    draws
+        Draws to keep for each chain. If it is left out, a Markov chain runs on, thinning as it
+        goes, until R-hat is at most 1.01 and bulk ESS at least 400.
+    warmup, chains
+        Tuning transitions for each chain, and the number of chains.
+    seed
+        The same seed gives the same draws, on any number of cores or workers.
+    progress
+        Whether a fit that takes over two seconds shows a bar.
+    executor
+        Any `concurrent.futures.Executor`, to run the chains on.
+    **options
+        ``target_accept`` for NUTS; ``grid``, a step, for the original PolicyWalk; ``jacobian``
+        for MAP; ``starts`` and ``iterations`` for MAP and Laplace.
+
+    Examples
+    --------
+    >>> import numpyro.distributions as dist
+    >>> import bayesirl as birl
+    >>> mdp = birl.worlds.chain(3, discount=0.9)
+    >>> demos = birl.Demonstrations([([0, 1, 2, 2], [1, 1, 1])])
+    >>> reward = birl.StateReward(dist.Normal(0, 1))
+    >>> model = birl.Model(mdp, reward, birl.Choices(demos, birl.SoftOptimal()))
+    >>> int(birl.fit(model, "map").posterior["reward"].argmax("state").item())
+    2
+    """
+    given = {"draws": draws, "warmup": warmup, "chains": chains, "executor": executor}
+    options |= {name: value for name, value in given.items() if value is not None}
+    idata = fit_quietly(model, method, seed, progress, options)
+    warn_of_problems(idata)
+    return idata
+
+
+def fit_quietly(
+    model: Any, method: str, seed: int, progress: bool, options: dict[str, Any]
+) -> xr.DataTree:
+    """Like `fit`, leaving problems in the result without warning of them."""
+    check_request(model, method, options)
+    rng = np.random.default_rng(whole_number("seed", seed, least=0))
+    reserve_planning(model)
+    options = options | {"progress": progress}
+    with one_blas_thread():
+        if method in _SAMPLERS:
+            kernel = _SAMPLERS[method](Target(model), **_taken_by(_SAMPLERS[method], options))
+            outcome = run_chains(kernel, rng, **_taken_by(run_chains, options))
+        else:
+            outcome = _OTHERS[method](model, rng, **_taken_by(_OTHERS[method], options))
+        if undiscounted(outcome.target):
+            _report_truncation(outcome, rng)
+        return build_result(outcome, seed)
+
+
+def warn_of_problems(idata: xr.DataTree, heading: str = "") -> None:
+    if problems := read_json(idata, "problems"):
+        warnings.warn(heading + "\n".join(problems), ConvergenceWarning, stacklevel=3)
+
+
+def check_request(model: Any, method: str, options: dict[str, Any]) -> None:
+    """Refuse an unknown method, or a setting that it would ignore."""
+    if not callable(model):
+        raise TypeError(f"Give a Model or a NumPyro function to fit; got {type(model).__name__}.")
+    if method not in _SAMPLERS | _OTHERS:
+        raise ValueError(f"Unknown method {method!r}. Choose from {[*_SAMPLERS, *_OTHERS]}.")
+    takers = (_SAMPLERS[method], run_chains) if method in _SAMPLERS else (_OTHERS[method],)
+    valid = [name for taker in takers for name in _keywords(taker) if name != "progress"]
+    for name in options.keys() - valid:
+        raise TypeError(f"Method {method!r} has no setting {name!r}. It takes {valid}.")
+    if not isinstance(options.get("executor"), Executor | None):
+        raise TypeError(
+            "executor must be a concurrent.futures.Executor; for Dask, client.get_executor()."
+        )
+
+
+def _keywords(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+
+
+def _taken_by(function: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
+    return {name: options[name] for name in _keywords(function) if name in options}
+
+
+def _report_truncation(outcome: Outcome, rng: np.random.Generator) -> None:
+    note = "With discount 1, rewards with unbounded values have zero density"
+    target = outcome.target
+    if not any(block.improper for block in target.blocks):
+        free = target if target.space == "free" else Target(target.function)
+        removed = outcome.attrs["prior_mass_removed"] = prior_mass_removed(free, rng)
+        share = f"{removed:.0%}" if removed < 0.995 else "over 99%"
+        note += f", which removes {share} of the prior (judged from {PRIOR_DRAWS} draws)"
+    outcome.notes.append(note + ".")

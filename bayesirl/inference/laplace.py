@@ -1,0 +1,41 @@
+"""The Laplace approximation: a Gaussian at the unconstrained mode."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesirl.checks import whole_number
+from bayesirl.inference.approximation import gaussian_outcome
+from bayesirl.inference.curvature import covariance_root, narrow_hessian, whitening
+from bayesirl.inference.flatness import free_direction, plainly_free, refuse_improper
+from bayesirl.inference.mode import ITERATIONS, find_mode, is_smooth, polish, unsettled
+from bayesirl.inference.outcome import Outcome
+from bayesirl.inference.size import reserve
+from bayesirl.inference.target import Target
+
+
+def fit_laplace(
+    model: Any,
+    rng: np.random.Generator,
+    *,
+    draws: int = 1000,
+    starts: int | None = None,
+    iterations: int = ITERATIONS,
+) -> Outcome:
+    """Draw from the Gaussian whose precision is the curvature at the mode."""
+    target = Target(model)
+    target.need_gradient("laplace")
+    reserve(target, draws=whole_number("draws", draws), matrices=6)
+    refuse_improper(plainly_free(target))
+    summit = find_mode(target, rng, None, starts, iterations)
+    mode = summit.x
+    hessian = narrow_hessian(target, mode) if is_smooth(target, mode) else None
+    refuse_improper(free_direction(target, mode, hessian))
+    root = None if hessian is None else covariance_root(target, mode, hessian)
+    if root is None:  # on a kink there is no second derivative, so average over the bulk
+        root = whitening(target, mode, smooth=False)
+    else:
+        mode = polish(target, mode, root)
+    outcome = gaussian_outcome("laplace", target, mode, root, draws, rng)
+    outcome.problems += unsettled(summit)
+    return outcome

@@ -1,0 +1,145 @@
+"""The posterior's mode (MAP), with standard errors where they have a meaning."""
+
+from typing import Any
+
+import numpy as np
+
+from bayesirl.checks import whole_number
+from bayesirl.inference.climbing import Summit, climb
+from bayesirl.inference.coordinates import EDGE, Block, box_bounds, into_box
+from bayesirl.inference.curvature import covariance_root, narrow_hessian
+from bayesirl.inference.flatness import free_direction, plainly_free
+from bayesirl.inference.outcome import Outcome
+from bayesirl.inference.starts import feasible
+from bayesirl.inference.target import Target, Vector
+
+LARGEST_WITH_ERRORS = 200  # coordinates
+ITERATIONS = 20_000
+
+
+def fit_map(
+    model: Any,
+    rng: np.random.Generator,
+    *,
+    jacobian: bool = False,
+    starts: int | None = None,
+    iterations: int = ITERATIONS,
+) -> Outcome:
+    """Find the mode in the user's own parameters, or with `jacobian` in unconstrained ones."""
+    target = Target(model, "free" if jacobian else "box")
+    target.need_gradient("map")
+    bounds = None if jacobian else box_bounds(target.blocks)
+    if not jacobian:
+        _refuse_poles(target, into_box(target.blocks, np.zeros(target.size)))
+    summit = find_mode(target, rng, bounds, starts, iterations)
+    if not jacobian:
+        _refuse_poles(target, summit.x)
+
+    x, free = summit.x, plainly_free(target)
+    inside = bounds is None or bool(np.all(np.abs(x[:, None] - bounds) > 1e-4))
+    smooth = is_smooth(target, x) and inside and target.size <= LARGEST_WITH_ERRORS
+    hessian = narrow_hessian(target, x) if smooth and summit.settled and not free else None
+    if summit.settled:
+        free = free or free_direction(target, x, hessian)
+    root = None if hessian is None or free else covariance_root(target, x, hessian)
+    if root is not None:
+        x = polish(target, x, root)
+
+    outcome = Outcome("map", target, x[None, None], problems=unsettled(summit))
+    outcome.attrs["iterations"] = summit.iterations
+    if root is not None:
+        outcome.standard_errors = _standard_errors(target, x, root)
+    found = target.evaluate(x)
+    outcome.sites = {name: np.asarray(value)[None] for name, value in found.sites.items()}
+    outcome.stats["lp"] = np.reshape(target(x)[0], (1, 1))
+    if jacobian:
+        outcome.notes.append("This is the mode of the unconstrained parameters.")
+    if free:
+        outcome.problems.append(
+            f"The answer is not unique: under a flat prior, {free}. "
+            "Use a proper prior, such as Normal(0, 10), or drop the parameters concerned."
+        )
+    return outcome
+
+
+def find_mode(
+    target: Target,
+    rng: np.random.Generator,
+    bounds: Vector | None,
+    starts: int | None,
+    iterations: int,
+) -> Summit:
+    """Return the best of several climbs. The first starts by the origin, off its ties."""
+    if starts is None:
+        starts = 1 if target.model and target.model.smooth and len(target.blocks) == 1 else 4
+    spreads = [1e-3, *[2.0] * (whole_number("starts", starts) - 1)]
+    limit = whole_number("iterations", iterations)
+    points = (feasible(target, rng, spread) for spread in spreads)
+    return max((climb(target, x, bounds=bounds, iterations=limit) for x in points), key=_height)
+
+
+def unsettled(summit: Summit) -> list[str]:
+    return (
+        []
+        if summit.settled
+        else [
+            f"The optimiser was still climbing after {summit.iterations} iterations. "
+            "Raise `iterations`, scale the features alike, or use a narrower prior."
+        ]
+    )
+
+
+def is_smooth(target: Target, x: Vector) -> bool:
+    """Whether the gradient is continuous around `x`, as far as one probe can tell."""
+    if target.model is not None and not target.model.smooth:
+        return False
+    step = 1e-6 * np.cos(np.arange(target.size))
+    near, far = (target(x + k * step)[1] - target(x - k * step)[1] for k in (1, 4))
+    return bool(np.linalg.norm(far - 4 * near) <= 0.1 * np.linalg.norm(far))
+
+
+def polish(target: Target, x: Vector, root: Vector) -> Vector:
+    """Take a Newton step, which still gains digits when the density's own have run out."""
+    before = root.T @ target(x)[1]
+    height, after = target(x + root @ before)
+    closer = np.isfinite(height) and np.linalg.norm(root.T @ after) < np.linalg.norm(before) < 0.1
+    return x + root @ before if closer else x
+
+
+def _height(summit: Summit) -> float:
+    return summit.height
+
+
+def _standard_errors(target: Target, x: Vector, root: Vector) -> dict[str, Any]:
+    """The delta method, for every site."""
+    centre = {name: np.asarray(value) for name, value in target.evaluate(x).sites.items()}
+    variance = {name: np.zeros(value.shape) for name, value in centre.items()}
+    for column in root.T:
+        for name, value in target.evaluate(x + 1e-6 * column).sites.items():
+            variance[name] += ((np.asarray(value, dtype=float) - centre[name]) / 1e-6) ** 2
+    return {name: np.sqrt(value) for name, value in variance.items()}
+
+
+def _refuse_poles(target: Target, x: Vector) -> None:
+    """A density that grows like a negative power of the distance to a bound has no mode."""
+
+    def prior_at(block: Block, entries: Any, place: float) -> float:
+        point = x.copy()
+        point[block.span][entries] = place
+        return float(np.asarray(target.evaluate(point).log_prior))
+
+    for block in target.blocks:
+        approaches = {
+            "interval": [(1e4 * EDGE, EDGE), (1 - 1e4 * EDGE, 1 - EDGE)],
+            "half-line": [(1e4 * EDGE, EDGE)],
+            "other": [(-18.0, -27.0), (18.0, 27.0)],
+        }.get(block.kind, [])
+        for near, nearer in approaches:
+            # All entries at once, the first alone, and the one that the climb took closest.
+            for entries in (slice(None), 0, np.abs(x[block.span] - nearer).argmin()):
+                if prior_at(block, entries, nearer) > prior_at(block, entries, near) + 0.01:
+                    raise ValueError(
+                        f"There is no mode: the prior density grows without limit as "
+                        f"{block.name!r} nears a bound. Pass jacobian=True for the mode of the "
+                        "unconstrained parameters, or sample with the default method."
+                    )

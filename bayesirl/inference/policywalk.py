@@ -1,0 +1,137 @@
+"""PolicyWalk (Ramachandran & Amir, 2007): a Metropolis walk that replans from the last values."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from bayesirl.checks import number_or_prior
+from bayesirl.compiler import compiled
+from bayesirl.inference.kernel import History, Kernel, Leg, one_chain, repeat, settled_step
+from bayesirl.inference.metric import colour, refit
+from bayesirl.inference.program import Program
+from bayesirl.inference.starts import settle
+from bayesirl.inference.target import Target, Values, Vector
+
+MOVES = 16  # proposals whose random numbers are drawn together
+
+
+class _State(NamedTuple):
+    point: Any
+    values: Values
+    log_density: Any
+    step_size: Any
+
+
+class _Tuning(NamedTuple):
+    root: Vector | None  # None on a grid
+    rounds: int  # of `MOVES` proposals, between one draw and the next
+
+
+class PolicyWalk(Kernel):
+    """Gaussian proposals shaped like the posterior, or the paper's steps along a `grid`."""
+
+    method = "policywalk"
+    warmup = 500
+
+    def __init__(self, target: Target, *, grid: float | None = None) -> None:
+        self.free = target
+        self.grid: Any = None if grid is None else number_or_prior("grid", grid, allow_zero=False)
+        if grid is not None:
+            for block in target.blocks:
+                if block.kind in ("discrete", "other"):
+                    raise ValueError(
+                        f"Steps along a grid cannot stay within the support of {block.name!r}. "
+                        "Leave `grid` out."
+                    )
+            target = Target(target.function, "own")
+        super().__init__(target)
+        if grid is not None:
+            self.notes.append(f"This is the posterior restricted to multiples of {grid:g}.")
+
+    def begin(self, chains: int, rng: np.random.Generator) -> tuple[list[_State], _Tuning]:
+        points, root = settle(self.free, chains, rng)
+        size = self.target.size
+        if self.grid:
+            points = np.array([self._nearest_node(point, rng) for point in points])
+        step = np.float64(self.grid or 2.38 / size**0.5)
+        states = [_State(x, self.target.cold, np.float64(self.target(x)[0]), step) for x in points]
+        return states, _Tuning(None if self.grid else root, -(-2 * size // MOVES))
+
+    def advance(self, state: _State, tuning: _Tuning, leg: Leg, device: Any) -> tuple[Any, History]:
+        return one_chain(
+            _advance(self.placed(self.target.program, device), state, tuning, leg), leg
+        )
+
+    def retune(
+        self, states: list[_State], tuning: _Tuning, history: History, *, last: bool
+    ) -> tuple[list[_State], _Tuning]:
+        if tuning.root is None:  # a walk needs the square of a distance in steps to cover it
+            steps = history["point"].var(axis=1).max() / self.grid**2
+            return states, _Tuning(
+                None, int(np.ceil(self.target.size * np.clip(steps, 2, 400) / MOVES))
+            )
+        if last:
+            step = np.float64(settled_step(history))
+            return [state._replace(step_size=step) for state in states], tuning
+        step = np.float64(2.38 / self.target.size**0.5)
+        tuning = tuning._replace(root=refit(tuning.root, history["point"]))
+        return [state._replace(step_size=step) for state in states], tuning
+
+    def _nearest_node(self, point: Vector, rng: np.random.Generator) -> Vector:
+        sites = self.free.evaluate(point).sites
+        nodes = np.concatenate([np.ravel(sites[b.name]) for b in self.target.blocks]) / self.grid
+        inward = self.free.evaluate(np.zeros_like(point)).sites
+        middle = np.concatenate([np.ravel(inward[b.name]) for b in self.target.blocks]) / self.grid
+        for share in np.linspace(0, 1, 50):
+            node = self.grid * np.round(nodes + share * (middle - nodes) + rng.uniform(-0.5, 0.5))
+            if np.isfinite(self.target(node)[0]):
+                return node
+        raise ValueError(f"No multiple of grid={self.grid} has any density. Use a finer grid.")
+
+
+@compiled
+def _advance(program: Program, state: _State, tuning: _Tuning, leg: Leg) -> Any:
+    size = len(state.point)
+
+    def move(state: _State, noise: tuple[Array, Array]) -> tuple[_State, tuple[Array, Array]]:
+        direction, threshold = noise
+        if tuning.root is None:
+            point = state.step_size * (jnp.round(state.point / state.step_size) + direction)
+        else:
+            point = state.point + state.step_size * colour(tuning.root, direction)
+        found = program(point, state.values)
+        rise = (
+            jnp.where(jnp.isfinite(found.log_density), found.log_density, -jnp.inf)
+            - state.log_density
+        )
+        proposal = _State(point, found.values, found.log_density, state.step_size)
+        state = jax.tree.map(lambda a, b: jnp.where(rise > threshold, a, b), proposal, state)
+        return state, (jnp.exp(jnp.minimum(rise, 0)), ~found.solved)
+
+    def transition(state: _State, key: Array, gain: Array) -> tuple[_State, dict[str, Array]]:
+        def one_round(n: Array, carried: tuple[_State, Array, Array]) -> Any:
+            step_key, accept_key = jax.random.split(jax.random.fold_in(key, n))
+            if tuning.root is None:
+                choice = jax.random.randint(step_key, (MOVES, 1), 0, 2 * size)
+                directions = (choice // 2 == jnp.arange(size)) * (choice % 2 * 2.0 - 1)
+            else:
+                directions = jax.random.normal(step_key, (MOVES, size))
+            thresholds = -jax.random.exponential(accept_key, (MOVES,))
+            state, (rates, unsolved) = jax.lax.scan(move, carried[0], (directions, thresholds))
+            return state, carried[1] + rates.mean() / tuning.rounds, carried[2] | unsolved.any()
+
+        state, rate, unsolved = jax.lax.fori_loop(0, tuning.rounds, one_round, (state, 0.0, False))
+        row = {"point": state.point, "lp": state.log_density, "acceptance_rate": rate}
+        row |= {"step_size": state.step_size, "unsolved": unsolved}
+        if (
+            tuning.root is not None
+        ):  # the best rate falls from 0.44 to 0.23 as coordinates are added
+            miss = rate - 0.234 - 0.2 / size
+            state = state._replace(step_size=state.step_size * jnp.exp(2 * gain * miss))
+        return state, row
+
+    record = dict.fromkeys(["lp", "acceptance_rate", "step_size"], 0.0)
+    return repeat(transition, state, leg, record | {"point": state.point, "unsolved": False})

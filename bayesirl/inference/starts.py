@@ -1,0 +1,164 @@
+"""Where backends start, and how much of the prior has any density at all."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from numpy.typing import NDArray
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.ops.provenance import eval_provenance
+
+from bayesirl.compiler import compiled
+from bayesirl.inference.climbing import Density, climb
+from bayesirl.inference.coordinates import into_box
+from bayesirl.inference.curvature import LARGEST_MATRIX, whitening
+from bayesirl.inference.flatness import free_direction, plainly_free, refuse_improper
+from bayesirl.inference.program import Program
+from bayesirl.inference.target import Target, Vector
+from bayesirl.sites import TRACING, is_latent
+
+PRIOR_DRAWS = 1000
+
+
+class Start(NamedTuple):
+    points: Vector  # [chain, coordinate]
+    root: Vector  # of a rough covariance: a matrix, or its diagonal
+
+
+def settle(target: Target, chains: int, rng: np.random.Generator) -> Start:
+    """Scatter chains around the modes that they climb to from random points."""
+    refuse_improper(plainly_free(target))
+    points = np.array([feasible(target, rng) for _ in range(chains)])
+    if target.no_gradient:
+        return Start(points, identity(target.size))
+    smooth = target.model is not None and target.model.smooth
+    start, mode = around_modes(target, points, ~hyperparameters(target), rng, smooth=smooth)
+    if any(block.improper for block in target.blocks):
+        mode = mode if hyperparameters(target).any() else climb(target, mode).x
+        refuse_improper(free_direction(target, mode))
+    return start
+
+
+def around_modes(
+    density: Density,
+    points: Vector,
+    moving: NDArray[np.bool_],
+    rng: np.random.Generator,
+    *,
+    smooth: bool,
+) -> tuple[Start, Vector]:
+    """Climb in the `moving` coordinates and whiten at the best mode, which is also returned."""
+    modes, heights = points.copy(), np.zeros(len(points))
+    for n, x in enumerate(points):
+        held = np.where(moving[:, None], [-np.inf, np.inf], x[:, None])
+        bounds = None if moving.all() else held
+        modes[n], heights[n], *_ = climb(density, x, bounds=bounds, iterations=500, gain=0.1)
+    best = modes[heights.argmax()].copy()
+    # A mode this far down is a trap. Closer ones are kept, for R-hat to expose if chains stay.
+    modes[heights < heights.max() - 20 - len(best)] = best
+    if len(best) > LARGEST_MATRIX:
+        return Start(modes, identity(len(best))), best
+    root = whitening(density, best, smooth=smooth)
+    for mode in modes:
+        step, floor = root @ rng.normal(size=len(mode)), density(mode)[0] - 20 - 2 * len(mode)
+        mode += next(
+            (s * step for s in 0.5 ** np.arange(20) if density(mode + s * step)[0] > floor), 0
+        )
+    return Start(modes, root), best
+
+
+def identity(size: int) -> Vector:
+    return np.eye(size) if size <= LARGEST_MATRIX else np.ones(size)
+
+
+def feasible(target: Target, rng: np.random.Generator, spread: float = 2.0) -> Vector:
+    """Return a random point near the origin, or failing that any, whose density is not zero."""
+
+    def candidates() -> Any:
+        for attempt in range(20):
+            yield rng.uniform(-spread, spread, target.size) * 0.7**attempt
+        for depth in 2.0 ** np.arange(12):  # without discounting, only low rewards may do
+            yield rng.uniform(-1, 1, target.size) - depth
+        if not any(block.improper for block in target.blocks):
+            yield from prior_draws(target, PRIOR_DRAWS, rng)
+
+    solved = False
+    for x in candidates():
+        for block in target.blocks:
+            if block.kind == "discrete":
+                x[block.span] = np.abs(x[block.span])
+        x = into_box(target.blocks, x) if target.space == "box" else x
+        if np.isfinite(target(x)[0]):
+            return x
+        solved |= bool(target.evaluate(x).solved)
+    if not solved and undiscounted(target):
+        raise ValueError(
+            "With discount 1, no reward that the prior allows has finite values, so no prior mass "
+            "remains. Use a discount below 1, a horizon, or a prior that allows negative rewards."
+        )
+    raise ValueError(
+        "The log density or its gradient is NaN or infinite at every point tried. Check the prior: "
+        "scales must be positive, and a function must return finite numbers."
+    )
+
+
+def undiscounted(target: Target) -> bool:
+    """Whether some rewards have no finite values, and so have zero density."""
+    pieces = target.model.evidence.values() if target.model else ()
+    return any(p.mdp is not None and p.mdp.undiscounted for p in pieces) and bool(target.cold)
+
+
+def prior_mass_removed(target: Target, rng: np.random.Generator) -> float:
+    """Estimate the share of the prior whose rewards have no finite values."""
+    return float(
+        1 - target.gather(prior_draws(target, PRIOR_DRAWS, rng), "solved")["solved"].mean()
+    )
+
+
+def prior_draws(target: Target, count: int, rng: np.random.Generator) -> Vector:
+    """Draw points of the free space from the sample sites, taking no account of factors."""
+
+    def draw(seed: Array) -> Array:
+        with handlers.block(), handlers.trace() as sites, handlers.seed(None, jax.random.key(seed)):
+            target.declare_unknowns()
+        parts = []
+        for block in target.blocks:
+            value, support = sites[block.name]["value"], sites[block.name]["fn"].support
+            if block.kind == "discrete":
+                inner = getattr(support, "base_constraint", support)
+                parts.append(value - getattr(inner, "lower_bound", 0) + 0.5)
+            else:
+                parts.append(biject_to(support).inv(value))
+        return jnp.concatenate([jnp.ravel(part) for part in parts])
+
+    seeds = rng.integers(2**62, size=count)
+    points = np.array(_draw_all(Program.trace(draw, seeds[0]), seeds))
+    return np.nan_to_num(points, posinf=36, neginf=-36)  # a draw may round to its bound
+
+
+def hyperparameters(target: Target) -> NDArray[np.bool_]:
+    """Mark the coordinates that other unknowns' priors depend on. Their joint mode is a trap."""
+    marked = np.zeros(target.size, dtype=bool)
+    if len(target.blocks) == 1:
+        return marked
+
+    def densities(**values: Array) -> dict[str, Array]:
+        with handlers.block(), handlers.trace() as sites, handlers.substitute(None, values):
+            target.declare_unknowns()
+        return {k: s["fn"].log_prob(s["value"]) for k, s in sites.items() if is_latent(s)}
+
+    shapes = {block.name: target.shapes.sites[block.name] for block in target.blocks}
+    with TRACING, jax.enable_x64(True):
+        examples = {name: np.zeros(s.shape, s.dtype) for name, s in shapes.items()}
+        needs = eval_provenance(densities, **examples)
+    for block in target.blocks:
+        marked[block.span] = any(block.name in on for k, on in needs.items() if k != block.name)
+    return marked
+
+
+@compiled
+def _draw_all(program: Program, seeds: Array) -> Array:
+    return jax.lax.map(program, seeds)

@@ -1,0 +1,90 @@
+"""Maps, tick labels and captions, as every plot draws them."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.collections import PatchCollection
+from matplotlib.image import AxesImage
+from matplotlib.patches import Rectangle
+from numpy.typing import NDArray
+
+from bayesirl.storage import read_json
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
+MOST_TICKS = 40
+
+
+def grid_of(idata: xr.DataTree) -> NDArray[np.int64] | None:
+    """Return the MDP's ``[row, column]`` map, if it has one."""
+    return idata["mdp"]["grid"].values if "mdp" in idata and "grid" in idata["mdp"] else None
+
+
+def cells(grid: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return each state's column and row."""
+    rows, columns = np.nonzero(grid >= 0)
+    order = np.argsort(grid[rows, columns])
+    return columns[order], rows[order]
+
+
+def map_axes(grid: NDArray[np.int64], panels: int) -> NDArray[Any]:
+    """Return a row of new axes, sized for this map."""
+    height = float(np.clip(3.9 * grid.shape[0] / grid.shape[1], 1.2, 6))
+    size = (5 * panels + (panels == 1), height + 1.4)
+    return plt.subplots(1, panels, figsize=size, layout="constrained", squeeze=False)[1][0]
+
+
+def draw_map(ax: Axes, idata: xr.DataTree, values: NDArray[Any], **style: Any) -> AxesImage:
+    """Colour each state's cell. Walls are grey, and terminal states have a frame."""
+    grid: Any = grid_of(idata)
+    colours = plt.get_cmap(style.pop("cmap")).with_extremes(bad="0.55")
+    image = ax.imshow(np.where(grid >= 0, values[grid], np.nan), cmap=colours, **style)
+    corners = np.transpose(cells(grid))[idata["mdp"]["terminal"].values] - 0.46
+    frames = [Rectangle(corner, 0.92, 0.92) for corner in corners]
+    for colour, width in (("white", 2.6), ("black", 1.0)):
+        ax.add_collection(PatchCollection(frames, facecolor="none", edgecolor=colour, lw=width))
+    ax.set(xticks=[], yticks=[])
+    return image
+
+
+def cell_points(ax: Axes, grid: NDArray[np.int64]) -> float:
+    """Return the rough width of one cell, in points."""
+    box = ax.get_window_extent()
+    return 0.85 * 72 / ax.figure.dpi * min(box.width / grid.shape[1], box.height / grid.shape[0])
+
+
+def literal(label: Any) -> str:
+    """Keep a user's label from being read as mathematics."""
+    return str(label).replace("$", r"\$")
+
+
+def label_positions(ax: Axes, name: str, labels: Sequence[Any]) -> None:
+    """Label the x axis, whose positions 0, 1, 2, ... stand for `labels`."""
+    stride = 1 if len(labels) <= MOST_TICKS else int(np.ceil(len(labels) / 100) * 10)
+    texts = [literal(label) for label in labels[::stride]]
+    crowded = sum(len(text) + 1 for text in texts) > 80
+    ax.set_xticks(range(0, len(labels), stride), texts, rotation=90 * crowded)
+    ax.set(xlabel=name, xlim=(-0.6, len(labels) - 0.4))
+
+
+def warnings_of(idata: xr.DataTree) -> list[str]:
+    """Return what anyone who sees only the picture must be told."""
+    found = ["This fit has warnings; see its summary."] if read_json(idata, "problems") else []
+    return found + ["The posterior is approximate."] * ("approximate" in idata.attrs)
+
+
+def caption(ax: Axes, notes: list[str], *, own_figure: bool) -> None:
+    """Write notes below the figure, or below `ax` in a figure that is the user's."""
+    width = (ax.figure if own_figure else ax).get_window_extent().width / ax.figure.dpi
+    text = "\n".join(textwrap.fill(literal(note), max(int(15 * width), 30)) for note in notes)
+    style: Any = {"fontsize": 8, "color": "0.25"}
+    if text and own_figure:
+        ax.figure.supxlabel(text, **style)
+    elif text:
+        below = {"xycoords": ("axes fraction", ax.xaxis.label), "textcoords": "offset points"}
+        ax.annotate(text, (0.5, 0), (0, -4), ha="center", va="top", **below, **style)

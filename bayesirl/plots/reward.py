@@ -1,0 +1,167 @@
+"""The posterior over rewards, as maps, intervals or violins."""
+
+from typing import Any, Literal
+
+import matplotlib.pyplot as plt
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike, NDArray
+
+from bayesirl.analysis.draws import reward_draws, spread_out
+from bayesirl.analysis.table import interval_ends
+from bayesirl.checks import finite_array
+from bayesirl.plots import canvas
+from bayesirl.storage import checked_result, read_json
+
+Draws = NDArray[np.float64]
+
+MOST_VALUES = 50_000_000  # of a reward table that has to be computed from weights
+
+
+def plot_reward(
+    idata: xr.DataTree,
+    truth: ArrayLike | None = None,
+    *,
+    var_name: str = "reward",
+    kind: Literal["auto", "map", "interval", "violin"] = "auto",
+    prob: float = 0.9,
+    ax: Any = None,
+) -> Any:
+    """Draw the reward's posterior mean and uncertainty, and say what the data cannot fix.
+
+    Parameters
+    ----------
+    idata
+        What `fit` returned.
+    truth
+        The true values, to overlay.
+    var_name
+        Another variable to draw, such as ``"weights"``.
+    kind
+        By default maps for a state reward on a grid, and intervals otherwise.
+    prob
+        The probability within the equal-tailed interval.
+    ax
+        Where to draw. Maps take two axes, or one on which circles show the uncertainty.
+
+    Returns
+    -------
+    The axes: an array of them if there are two.
+
+    Examples
+    --------
+    >>> plot_reward(idata, true_reward)[0].figure.savefig("reward.png")  # doctest: +SKIP
+    """
+    variable = _variable(checked_result(idata), var_name)
+    draws = variable.values.reshape(-1, *variable.shape[2:])
+    known = None if truth is None else finite_array("truth", truth)
+    if known is not None and known.shape != draws.shape[1:]:
+        raise ValueError(
+            f"truth has shape {known.shape}. Give that of {var_name}, {draws.shape[1:]}."
+        )
+    grid = canvas.grid_of(idata) if variable.dims[2:] == ("state",) else None
+    if kind not in ("auto", "map", "interval", "violin"):
+        raise ValueError(f"kind is {kind!r}. Choose from 'auto', 'map', 'interval' and 'violin'.")
+    if kind == "map" and grid is None:
+        raise ValueError("A map needs a state reward, and an MDP with `grid`. Use kind='interval'.")
+
+    if grid is not None and kind in ("auto", "map"):
+        axes = canvas.map_axes(grid, 1 + (len(draws) > 1)) if ax is None else np.ravel(ax)
+        notes = _maps(axes, idata, draws, known, prob, var_name)
+    else:
+        size = (float(np.clip(3 + 0.3 * draws[0].size, 6, 11)), 4.4)
+        axes = np.ravel(plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax)
+        _intervals(axes[0], idata, variable, draws, known, prob, violins=kind == "violin")
+        notes = []
+    blind = read_json(idata, "identifiability")
+    notes += [*canvas.warnings_of(idata), *filter(None, map(blind.get, ("shift", "scale")))]
+    canvas.caption(axes[0], notes, own_figure=ax is None)
+    return axes if len(axes) > 1 else axes[0]
+
+
+def _variable(idata: xr.DataTree, name: str) -> Any:
+    if name in idata["posterior"].data_vars:
+        variable = idata["posterior"][name]
+    elif name == "reward":
+        one = reward_draws(spread_out(idata, 1))
+        variable = reward_draws(spread_out(idata, max(MOST_VALUES // one[0, 0].size, 100)))
+    else:
+        raise ValueError(f"There is no {name!r} among {list(idata['posterior'].data_vars)}.")
+    if variable.ndim not in (3, 4):
+        raise ValueError(f"{name} has dims {variable.dims}. This plot needs one or two after draw.")
+    return variable
+
+
+def _maps(
+    axes: Any, idata: xr.DataTree, draws: Draws, truth: Draws | None, prob: float, name: str
+) -> list[str]:
+    grid: Any = canvas.grid_of(idata)
+    mean, (low, high) = draws.mean(axis=0), np.quantile(draws, interval_ends(prob), axis=0)
+    shown = mean if truth is None else np.append(mean, truth)
+    scale = {"cmap": "viridis", "vmin": shown.min(), "vmax": shown.max()}
+    first, interval = axes[0], f"{100 * prob:g}% equal-tailed interval"
+    first.figure.colorbar(canvas.draw_map(first, idata, mean, **scale), ax=first, shrink=0.85)
+    first.set_title(f"Posterior {'mean' if len(draws) > 1 else 'mode'} of {canvas.literal(name)}")
+    (x, y), area = canvas.cells(grid), canvas.cell_points(first, grid) ** 2
+    keys = ["Framed cells are terminal."] if idata["mdp"]["terminal"].any() else []
+    if truth is not None:
+        first.scatter(x, y, 0.12 * area, truth, edgecolors="white", linewidths=0.6, **scale)
+        keys.append("Dots have the colour of the truth.")
+    if len(draws) > 1 and len(axes) > 1:
+        widths = canvas.draw_map(axes[1], idata, high - low, cmap="Oranges", vmin=0)
+        first.figure.colorbar(widths, ax=axes[1], shrink=0.85)
+        axes[1].set_title(f"Width of the {interval}")
+    elif len(draws) > 1:
+        sizes = 0.7 * area * ((high - low) / max((high - low).max(), 1e-300)) ** 2
+        first.scatter(x, y, sizes, facecolors="none", edgecolors="white")
+        keys.append(f"Circles are as wide as the {interval}, at most {(high - low).max():.3g}.")
+    if truth is not None and len(draws) > 1 and (missed := (truth < low) | (truth > high)).any():
+        axes[-1].scatter(x[missed], y[missed], 0.1 * area, "black", marker="x")
+        keys.append("× marks a truth outside its interval.")
+    return [" ".join(keys)] if keys else []
+
+
+def _intervals(
+    ax: Axes,
+    idata: xr.DataTree,
+    variable: Any,
+    draws: Draws,
+    truth: Draws | None,
+    prob: float,
+    *,
+    violins: bool,
+) -> None:
+    """One position for each entry of the first axis, and one colour for each of the second."""
+    dims = variable.dims[2:]
+    draws = draws.reshape(*draws.shape[:2], -1)
+    count, groups = draws.shape[1:]
+    used = np.ones((count, groups), dtype=bool)
+    if dims == ("state", "action") and "mdp" in idata:  # the other entries are never paid
+        used = idata["mdp"]["available"].values & ~idata["mdp"]["terminal"].values[:, None]
+    places = np.arange(count)[:, None] + 0.7 * (np.arange(groups) - (groups - 1) / 2) / groups
+    dot = float(np.clip(300 / used.sum(), 1.5, 5))
+    for group in range(groups):
+        at, values = places[used[:, group], group], draws[:, used[:, group], group]
+        colour = canvas.COLOURS[group % len(canvas.COLOURS)]
+        varies = np.ptp(values, axis=0) > 0
+        if violins and varies.any():
+            sample = values[:: max(1, len(values) // 2000), varies]
+            drawn: Any = ax.violinplot(sample, at[varies], widths=0.8 / groups, showextrema=False)
+            plt.setp(drawn["bodies"], facecolor=colour, alpha=0.3)
+        low, high = np.quantile(values, interval_ends(prob), axis=0)
+        if count > 2000:  # lines this close would only fill the band slowly
+            ax.fill_between(at, low, high, color=colour, alpha=0.3, lw=0, rasterized=True)
+        else:
+            ax.vlines(at, low, high, colour, lw=dot / 3, alpha=0.7)
+        label = canvas.literal(variable[dims[1]].values[group]) if len(dims) > 1 else "posterior"
+        ax.plot(at, values.mean(axis=0), "o", color=colour, ms=dot, label=label)
+    if truth is not None:
+        marks = truth.reshape(count, groups)[used]
+        ax.plot(places[used], marks, "x", color="black", ms=dot + 1, label="truth")
+    if truth is not None or groups > 1:
+        ax.legend(frameon=False, ncols=1 + groups // 13, loc="upper left", bbox_to_anchor=(1, 1))
+    canvas.label_positions(ax, dims[0], variable[dims[0]].values)
+    what = f"mean and {100 * prob:g}% equal-tailed interval" if len(draws) > 1 else "mode"
+    ax.set(ylabel=canvas.literal(variable.name), title=f"Posterior {what}")
+    ax.spines[["top", "right"]].set_visible(False)
