@@ -60,3 +60,34 @@ def episode_log_likelihoods(mdp, demos, step, final, *, rationality=None, temper
 def state_log_likelihood(mdp, demos, reward, **agent):
     """The total for a batch of [..., state] rewards."""
     return episode_log_likelihoods(mdp, demos, reward[..., None], reward, **agent).sum(axis=0)
+
+
+def quadrature(log_density, *axes):
+    """Mean and standard deviation of each coordinate, on a product of equally weighted points."""
+    points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))
+    return weighted_moments(points, log_density(points))
+
+
+def weighted_moments(points, log_weights):
+    weights = np.exp(log_weights - logsumexp(log_weights))
+    mean = weights @ points
+    return mean, np.sqrt(weights @ (points - mean) ** 2)
+
+
+def quantile_points(distribution, count):
+    """Points that each stand for an equal share of a SciPy distribution."""
+    return distribution.ppf((np.arange(count) + 0.5) / count)
+
+
+def assert_moments(draws, mean, sd, slack=0.002):
+    """Within 4.5 Monte Carlo errors, plus `slack` standard deviations for the oracle's own."""
+    from arviz_stats.base import array_stats
+
+    draws = np.moveaxis(np.asarray(draws).reshape(*draws.shape[:2], -1), 2, 0)
+    for name, found, expected in (
+        ("mean", draws.mean((1, 2)), mean),
+        ("sd", draws.std((1, 2)), sd),
+    ):
+        error = array_stats.mcse(draws, method=name)
+        assert np.all(error < 0.05 * sd), f"too few draws to judge the {name}"
+        assert np.all(np.abs(found - expected) < 4.5 * error + slack * sd), (name, found, expected)

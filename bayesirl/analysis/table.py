@@ -100,4 +100,4 @@ def _rows(idata: xr.DataTree, name: str, prob: float) -> pd.DataFrame:
 def _short(value: float) -> str:
     if value == np.round(value) and 10 <= abs(value) < 1e7:
         return f"{value:.0f}"
-    return f"{value:.3f}" if 1e-3 <= abs(value) < 1e7 or value == 0 else f"{value:.2e}"
+    return f"{value:.3f}" if 5e-4 <= abs(value) < 1e7 or value == 0 else f"{value:.2e}"

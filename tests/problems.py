@@ -1,0 +1,41 @@
+"""Models that several test files fit."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import numpyro.distributions as dist
+
+import bayesirl as birl
+
+ROOT = Path(__file__).parent.parent
+
+# Staying is possible and likely, so det(I − γP) differs much between policies.
+TWO_STATES = birl.MDP([[[0.9, 0.1], [0.2, 0.8]], [[0.0, 1.0], [0.9, 0.1]]], discount=0.8)
+FEW_STEPS = birl.Demonstrations([([0, 0, 1, 1, 1, 0], [0, 1, 0, 0, 1]), ([0, 1, 1], [1, 0])])
+
+
+def tiny(prior=None, agent=None, mdp=TWO_STATES, demos=FEW_STEPS):
+    reward = birl.StateReward(dist.Normal(0, 1) if prior is None else prior)
+    return birl.Model(mdp, reward, birl.Choices(demos, agent or birl.SoftOptimal()))
+
+
+def valuewalk(data, size):
+    saved = np.load(data / "valuewalk_grids" / f"grid{size}.npz")
+    with saved:
+        arrays = dict(saved)
+    mdp = birl.MDP(arrays["transitions"], discount=0.9, terminal=arrays["terminal"])
+    rows = [arrays["demo_episode"] == n for n in np.unique(arrays["demo_episode"])]
+    demos = birl.Demonstrations(
+        [(arrays["demo_states"][r], arrays["demo_actions"][r]) for r in rows]
+    )
+    return tiny(dist.Normal(0, 10), birl.Boltzmann(1), mdp, demos), arrays
+
+
+def gallery(name):
+    """The `build` function of a script in models/."""
+    return runpy.run_path(str(ROOT / "models" / f"{name}.py"))["build"]
+
+
+def point(idata, name="reward"):
+    return idata["posterior"][name].values[0, 0]

@@ -1,0 +1,99 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import numpyro.distributions as dist
+import oracles
+import pytest
+import xarray as xr
+from matplotlib.quiver import Quiver
+from numpy.testing import assert_allclose
+from problems import tiny
+
+import bayesirl as birl
+from bayesirl.cli import main
+
+MAP = ["..G", ".#."]
+TRUTH = np.array([0, 0, 2, -1, 0.0])
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    plt.close("all")
+
+
+@pytest.fixture(scope="module")
+def idata():
+    mdp = birl.worlds.gridworld(MAP, discount=0.8)
+    demos = birl.simulate(mdp, TRUTH, birl.SoftOptimal(0.5), episodes=30, steps=6, seed=0)
+    return birl.fit(
+        tiny(agent=birl.SoftOptimal(dist.LogNormal(0, 0.3)), mdp=mdp, demos=demos), "nuts"
+    )
+
+
+def pooled(idata):
+    return idata["posterior"]["reward"].values.reshape(-1, 5)
+
+
+def test_maps_show_the_mean_the_interval_and_what_is_not_identified(idata):
+    mean, width = birl.plot_reward(idata, TRUTH, prob=0.8)
+    assert_allclose(mean.images[0].get_array().compressed(), pooled(idata).mean(axis=0))
+    low, high = np.quantile(pooled(idata), [0.1, 0.9], axis=0)
+    assert_allclose(width.images[0].get_array().compressed(), high - low)
+    assert "80%" in width.get_title()
+    assert_allclose(mean.collections[-1].get_array(), TRUTH)
+    caption = " ".join(mean.figure.get_supxlabel().split())
+    assert "constant shift" in caption
+    assert "scale is confounded" in caption
+
+
+@pytest.mark.parametrize("kind", ["interval", "violin"])
+def test_intervals_are_drawn_on_the_users_axes(idata, kind):
+    _, ax = plt.subplots()
+    assert birl.plot_reward(idata, TRUTH, kind=kind, ax=ax) is ax
+    ends = np.array(ax.collections[-1].get_segments())[..., 1]
+    assert_allclose(ends, np.quantile(pooled(idata), [0.05, 0.95], axis=0).T)
+    assert_allclose(ax.lines[-1].get_ydata(), TRUTH)
+    assert "constant shift" in ax.texts[0].get_text()
+
+
+def test_arrows_point_where_actions_lead_and_are_as_long_as_their_probability(idata):
+    mdp, draws = birl.worlds.gridworld(MAP, discount=0.8), pooled(idata)
+    q, _ = oracles.values(mdp, draws[..., None], draws)
+    tied = q >= q.max(axis=-1, keepdims=True) - 1e-10
+    expected = (tied / tied.sum(axis=-1, keepdims=True)).mean(axis=0) * mdp.choosable
+    assert_allclose(birl.best_action_probability(idata, draws=len(draws)), expected, atol=1e-9)
+    arrows = [
+        c for c in birl.plot_policy(idata, draws=len(draws)).collections if isinstance(c, Quiver)
+    ]
+    (right,) = (arrow for arrow in arrows if (arrow.U > 0).all())
+    assert_allclose(right.U / 0.47, expected[expected[:, 1] > 0.02, 1])
+
+
+def test_labels_without_a_grid_are_drawn_as_text():
+    mdp = birl.worlds.chain(2, discount=0.5).replace(grid=None, states=["$a^$", "b"])
+    choices = birl.Choices(birl.Demonstrations([([0, 1], [1])]), birl.SoftOptimal())
+    idata = birl.fit(birl.Model(mdp, birl.StateActionReward(dist.Normal(0, 1)), choices), "map")
+    for plot in (birl.plot_reward, birl.plot_policy):
+        ax = plot(idata)
+        ax.figure.canvas.draw()
+        assert [text.get_text() for text in ax.get_legend().texts] == ["left", "right"]
+    with pytest.raises(ValueError, match="truth has shape"):
+        birl.plot_reward(idata, [0, 1])
+
+
+def test_the_demo_recovers_its_reward_and_writes_its_files(tmp_path, capsys):
+    assert main(["demo", "--output", str(tmp_path / "out")]) == 0
+    assert "r_hat" in capsys.readouterr().out
+    assert plt.imread(tmp_path / "out" / "reward.png").std() > 0.1
+    mean = xr.load_datatree(tmp_path / "out" / "posterior.nc")["posterior"]["reward"].mean(
+        ("chain", "draw")
+    )
+    order = np.argsort(mean.values)
+    assert (set(order[:4]), order[-1]) == ({12, 13, 18, 19}, 5)  # the swamp and the goal
+
+
+def test_the_demo_does_not_overwrite_a_users_result(idata, tmp_path, capsys):
+    idata.to_netcdf(tmp_path / "posterior.nc")
+    assert main(["demo", "--output", str(tmp_path)]) == 2
+    assert "not the demo's" in capsys.readouterr().err
+    xr.testing.assert_identical(xr.load_datatree(tmp_path / "posterior.nc"), idata)
