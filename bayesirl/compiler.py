@@ -5,6 +5,7 @@ from functools import cache, wraps
 from typing import Any
 
 import jax
+import numpy as np
 
 # Bellman backups reduce over short axes. XLA's default hands those reductions to a library made
 # for neural networks, which is several times slower on them than XLA's own loops.
@@ -27,6 +28,15 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
             return jitted()(*args)
 
     return call
+
+
+def unshared(arrays: Any) -> Any:
+    """Return new views of a pytree's NumPy arrays, to hand to JAX.
+
+    JAX remembers its conversion of an array by identity, whatever the precision then in force. An
+    array that one trace saw as float32 would reach a float64 fit rounded, or fail there.
+    """
+    return jax.tree.map(lambda x: x.view() if type(x) is np.ndarray else x, arrays)
 
 
 @cache

@@ -44,7 +44,7 @@ def Uniform(low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> dist.Distribution:
 
     Examples
     --------
-    >>> Uniform(-1, 3).mean.item()
+    >>> float(Uniform(-1, 3).mean)
     1.0
     """
     return dist.Uniform(*_interval(low, high))
@@ -74,4 +74,4 @@ def _interval(low: Any, high: Any) -> tuple[Any, Any]:
     low, high = np.asarray(low, dtype=float), np.asarray(high, dtype=float)
     if not np.all(np.isfinite(high - low) & (low < high)):
         raise ValueError(f"low must be below high, and both finite; got low={low}, high={high}.")
-    return low, high
+    return (low.item(), high.item()) if low.ndim == high.ndim == 0 else (low, high)

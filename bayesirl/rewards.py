@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from numpyro.distributions import Distribution
 
 from bayesirl.checks import distinct_labels, finite_array
+from bayesirl.compiler import unshared
 from bayesirl.mdp import MDP
 from bayesirl.priors import Prior
 from bayesirl.sites import Rename, Site, describe, is_latent, survey
@@ -183,7 +184,7 @@ class LinearReward(Reward):
         return {"feature": self.names}
 
     def table(self, parameters: Array) -> Array:
-        return jnp.matmul(self.features, parameters)
+        return jnp.matmul(unshared(self.features), parameters)
 
     def shape(self, mdp: MDP | None) -> tuple[int, ...]:
         return self.features.shape[:-1]

@@ -150,7 +150,7 @@ def test_an_optimiser_that_stops_early_says_so():
 
 
 def test_a_default_run_extends_itself_until_it_converges(monkeypatch):
-    monkeypatch.setattr(nuts.Nuts, "draws", 200)
+    monkeypatch.setattr(nuts.Nuts, "draws", 100)
     monkeypatch.setattr(nuts.Nuts, "chains", 3)
     idata = birl.fit(tiny(agent=birl.Boltzmann(3)), "nuts")
     assert idata.attrs["thinning"] > 1

@@ -16,6 +16,7 @@ from numpyro.distributions import Distribution
 from scipy import sparse
 
 from bayesirl.agents import Agent
+from bayesirl.compiler import unshared
 from bayesirl.demonstrations import NO_ACTION, Demonstrations
 from bayesirl.evidence.base import Evidence, Record, Scene, Sight
 from bayesirl.mdp import MDP
@@ -103,7 +104,7 @@ class Choices(Evidence):
         return jnp.where(self.counts > 0, log_policy, 0)
 
     def total(self, terms: Array) -> Float[Array, ""]:
-        return (terms * self.counts).sum()
+        return (terms * unshared(self.counts)).sum()
 
     def pointwise(self, terms: NDArray[np.float64]) -> NDArray[np.float64]:
         return (self._tally @ terms.reshape(len(terms), -1).T).T

@@ -9,7 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from bayesirl.checks import whole_number
-from bayesirl.inference.convergence import complaints, worst_of
+from bayesirl.inference.convergence import complaints
 from bayesirl.inference.curvature import LARGEST_MATRIX
 from bayesirl.inference.kernel import History, Kernel, Leg
 from bayesirl.inference.outcome import Outcome
@@ -119,11 +119,7 @@ class _Run:
         outcome = Outcome(
             self.kernel.method, target, points, stats, attrs={"thinning": self.stride}
         )
-        sites = outcome.find_sites()
-        judged = [block.name for block in target.blocks]
-        judged += [target.model.reward.site] if target.model else []
-        shape = points.shape[:2]
-        worst = worst_of({k: sites[k].reshape(shape + sites[k].shape[1:]) for k in judged})
+        worst = outcome.worst()
         outcome.problems += complaints(worst, stats, walls=undiscounted(target))
         return outcome, worst.shortfall
 

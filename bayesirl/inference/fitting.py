@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Executor
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import xarray as xr
 from bayesirl.checks import whole_number
 from bayesirl.inference.chains import run_chains
 from bayesirl.inference.convergence import ConvergenceWarning
-from bayesirl.inference.kernel import Kernel
+from bayesirl.inference.kernel import UnsuitableError
 from bayesirl.inference.laplace import fit_laplace
 from bayesirl.inference.mode import fit_map
 from bayesirl.inference.nuts import Nuts
@@ -20,22 +21,22 @@ from bayesirl.inference.outcome import Outcome
 from bayesirl.inference.policywalk import PolicyWalk
 from bayesirl.inference.result import build_result
 from bayesirl.inference.size import reserve_planning
+from bayesirl.inference.smc import fit_smc
 from bayesirl.inference.starts import PRIOR_DRAWS, prior_mass_removed, undiscounted
 from bayesirl.inference.target import Target
+from bayesirl.inference.value_hmc import ValueHmc
+from bayesirl.inference.value_space import ValueSpace
+from bayesirl.inference.variational import fit_vi
 from bayesirl.inference.workers import one_blas_thread
 from bayesirl.storage import read_json
 
-
-def _fastest_exact(target: Target) -> Kernel:
-    return PolicyWalk(target) if target.no_gradient else Nuts(target)
-
-
-_SAMPLERS: dict[str, Callable[..., Kernel]] = {
-    "auto": _fastest_exact,
-    "nuts": Nuts,
-    "policywalk": PolicyWalk,
+_SAMPLERS: dict[str, Any] = {"auto": None, "nuts": Nuts, "policywalk": PolicyWalk}
+_OTHERS: dict[str, Callable[..., Outcome]] = {
+    "smc": fit_smc,
+    "map": fit_map,
+    "laplace": fit_laplace,
+    "vi": fit_vi,
 }
-_OTHERS: dict[str, Callable[..., Outcome]] = {"map": fit_map, "laplace": fit_laplace}
 
 
 def fit(
@@ -75,7 +76,7 @@ def fit(
         Any `concurrent.futures.Executor`, to run the chains on.
     **options
         ``target_accept`` for NUTS; ``grid``, a step, for the original PolicyWalk; ``jacobian``
-        for MAP; ``starts`` and ``iterations`` for MAP and Laplace.
+        for MAP; ``starts`` and ``iterations`` for MAP and Laplace; ``iterations`` for VI.
 
     Examples
     --------
@@ -104,7 +105,9 @@ def fit_quietly(
     reserve_planning(model)
     options = options | {"progress": progress}
     with one_blas_thread():
-        if method in _SAMPLERS:
+        if method == "auto":
+            outcome = _fastest_exact(Target(model), rng, options)
+        elif method in _SAMPLERS:
             kernel = _SAMPLERS[method](Target(model), **_taken_by(_SAMPLERS[method], options))
             outcome = run_chains(kernel, rng, **_taken_by(run_chains, options))
         else:
@@ -126,13 +129,25 @@ def check_request(model: Any, method: str, options: dict[str, Any]) -> None:
     if method not in _SAMPLERS | _OTHERS:
         raise ValueError(f"Unknown method {method!r}. Choose from {[*_SAMPLERS, *_OTHERS]}.")
     takers = (_SAMPLERS[method], run_chains) if method in _SAMPLERS else (_OTHERS[method],)
-    valid = [name for taker in takers for name in _keywords(taker) if name != "progress"]
+    valid = [
+        name for taker in filter(None, takers) for name in _keywords(taker) if name != "progress"
+    ]
     for name in options.keys() - valid:
         raise TypeError(f"Method {method!r} has no setting {name!r}. It takes {valid}.")
     if not isinstance(options.get("executor"), Executor | None):
         raise TypeError(
             "executor must be a concurrent.futures.Executor; for Dask, client.get_executor()."
         )
+
+
+def _fastest_exact(target: Target, rng: np.random.Generator, options: dict[str, Any]) -> Outcome:
+    """Try value space where the model has one; NUTS takes over if that turns out not to suit."""
+    if space := ValueSpace.of(target):
+        with suppress(UnsuitableError):
+            outcome = run_chains(ValueHmc(space), rng, **options)
+            if not outcome.problems or "draws" in options or "interrupted" in outcome.attrs:
+                return outcome
+    return run_chains(PolicyWalk(target) if target.no_gradient else Nuts(target), rng, **options)
 
 
 def _keywords(function: Callable[..., Any]) -> list[str]:

@@ -20,6 +20,10 @@ History = dict[str, NDArray[Any]]
 BUFFER = 32  # transitions in one compiled call
 
 
+class UnsuitableError(Exception):
+    """A fast path would be slow on this model, so a general sampler should take over."""
+
+
 class Leg(NamedTuple):
     """A stretch of one lane's run. Its random numbers depend on the seed and transition alone."""
 

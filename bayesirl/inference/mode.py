@@ -50,7 +50,7 @@ def fit_map(
     if root is not None:
         outcome.standard_errors = _standard_errors(target, x, root)
     found = target.evaluate(x)
-    outcome.sites = {name: np.asarray(value)[None] for name, value in found.sites.items()}
+    outcome.sites = {name: np.array(value)[None] for name, value in found.sites.items()}
     outcome.stats["lp"] = np.reshape(target(x)[0], (1, 1))
     if jacobian:
         outcome.notes.append("This is the mode of the unconstrained parameters.")

@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from bayesirl.inference.convergence import Worst, worst_of
 from bayesirl.inference.size import MOST_ENTRIES
 from bayesirl.inference.target import Target
 
@@ -34,10 +35,22 @@ class Outcome:
     def find_sites(self) -> dict[str, NDArray[Any]]:
         """Return the sites' values at each row, less derived ones that would be too large."""
         if self.sites is None:
-            target = self.target
-            needed = {block.name for block in target.blocks}
-            needed |= {target.model.reward.site} if target.model else set()
+            target, needed = self.target, self._parameters()
             sizes = {name: len(self.rows) * s.size for name, s in target.shapes.sites.items()}
             kept = [name for name, size in sizes.items() if name in needed or size <= MOST_ENTRIES]
             self.sites = target.gather(self.rows, sites=kept)["sites"]
         return self.sites
+
+    def worst(self) -> Worst:
+        """Judge the convergence of the unknowns, and of the parameters that they make."""
+        sites, shape = self.find_sites(), self.points.shape[:2]
+        return worst_of(
+            {k: sites[k].reshape(shape + sites[k].shape[1:]) for k in self._parameters()}
+        )
+
+    def _parameters(self) -> list[str]:
+        model = self.target.model
+        return [
+            *(block.name for block in self.target.blocks),
+            *([model.reward.site] if model else []),
+        ]

@@ -43,13 +43,14 @@ class Program:
         """Trace `function` in float64, for arguments shaped like `examples`."""
         with TRACING, jax.enable_x64(True):
             closed, outputs = jax.make_jaxpr(function, return_shape=True)(*examples)
-            code = _Code(
-                _digest(closed.jaxpr, {}, own=False), jax.tree.structure(outputs), closed.jaxpr
-            )
-            return cls(jax.device_put(list(closed.consts)), code)
+            # Nothing may keep the traced arrays themselves alive; `unshared` says why.
+            body, constants = closed.jaxpr, jax.device_put(list(closed.consts), may_alias=False)
+            inputs = [*body.constvars, *body.invars]
+            bare = body.replace(constvars=[], invars=inputs)
+            return cls(constants, _Code(_digest(bare, {}), jax.tree.structure(outputs), bare))
 
     def __call__(self, *args: Any) -> Any:
-        flat = jax.core.eval_jaxpr(self.code.jaxpr, self.constants, *jax.tree.leaves(args))
+        flat = jax.core.eval_jaxpr(self.code.jaxpr, [], *self.constants, *jax.tree.leaves(args))
         return jax.tree.unflatten(self.code.outputs, flat)
 
     def output_shapes(self) -> Any:
@@ -66,7 +67,7 @@ class Program:
         return hashlib.sha256(self.code.digest + b"".join(map(_bytes, self.constants))).digest()
 
 
-def _digest(jaxpr: Jaxpr | ClosedJaxpr, known: dict[int, bytes], *, own: bool = True) -> bytes:
+def _digest(jaxpr: Jaxpr | ClosedJaxpr, known: dict[int, bytes]) -> bytes:
     """Hash a trace's operations, and the constants that it owns."""
     if id(jaxpr) in known:
         return known[id(jaxpr)]
@@ -84,7 +85,7 @@ def _digest(jaxpr: Jaxpr | ClosedJaxpr, known: dict[int, bytes], *, own: bool = 
         return [_bytes(v.val) if isinstance(v, Literal) else numbers[v] for v in variables]
 
     lines: list[Any] = [[var.aval for var in numbers]]
-    lines += map(_bytes, getattr(jaxpr, "consts", ()) if own else ())
+    lines += map(_bytes, getattr(jaxpr, "consts", ()))
     for equation in body.eqns:
         settings = {k: spell(v) for k, v in equation.params.items() if k not in _DERIVATIVE_RULES}
         lines.append((equation.primitive.name, operands(equation.invars), sorted(settings.items())))

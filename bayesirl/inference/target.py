@@ -29,8 +29,8 @@ BATCH_BYTES = 2**24
 class Evaluation(NamedTuple):
     """Everything that one run of a model gives. Compiled code drops the parts it does not use."""
 
-    log_prior: Any
-    log_likelihood: Any
+    log_prior: Any  # of the sample sites
+    log_likelihood: Any  # all else: the evidence, and any factors in a prior
     gradient: Any
     values: Values
     solved: Any  # whether every planning problem had a solution
@@ -128,11 +128,11 @@ class Target:
             for name, site in sites.items()
             if site["type"] == "sample" and site["is_observed"]
         }
-        if self.model:  # here a factor can only have come from the user's prior
-            priors += [density.sum() for density in observed.values()]
-            totals = [self.model.log_likelihood(name, t, planner) for name, t in terms.items()]
+        totals = [density.sum() for density in observed.values()]
+        if self.model:  # here a factor can only have come from the user's prior, and is no data
+            totals += [self.model.log_likelihood(name, t, planner) for name, t in terms.items()]
         else:
-            terms, totals = observed, [density.sum() for density in observed.values()]
+            terms = observed
         return Evaluation(
             sum(priors, jnp.zeros(())),
             sum(totals, jnp.zeros(())),

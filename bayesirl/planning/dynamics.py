@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Int
 from numpy.typing import NDArray
 from scipy import sparse
 
+from bayesirl.compiler import unshared
 from bayesirl.mdp import MDP
 from bayesirl.planning.elimination import Elimination, plan_elimination
 from bayesirl.planning.iteration import Iteration
@@ -55,7 +56,7 @@ def dynamics_of(mdp: MDP) -> Dynamics:
             mdp.horizon,
             mdp.undiscounted,
         )
-    return _prepared[mdp]
+    return unshared(_prepared[mdp])
 
 
 def _choose_solver(

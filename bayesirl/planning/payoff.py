@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Float
 from numpy.typing import NDArray
 
 from bayesirl.checks import finite_array
+from bayesirl.compiler import unshared
 from bayesirl.mdp import MDP
 from bayesirl.planning.dynamics import dynamics_of
 
@@ -27,6 +28,7 @@ class Payoff:
     def of(cls, mdp: MDP, reward: Array | NDArray[np.float64]) -> Payoff:
         """Split a ``[state]``, ``[state, action]`` or ``[state, action, next_state]`` reward."""
         mdp.check_reward_shape(reward.shape)
+        reward = unshared(reward)
         if reward.ndim == 1:
             return cls(reward[None], reward)  # type: ignore[arg-type]
         nothing = np.zeros(mdp.n_states, reward.dtype)

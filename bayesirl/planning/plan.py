@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 from bayesirl.checks import finite_array, number_or_prior
-from bayesirl.compiler import compiled
+from bayesirl.compiler import compiled, unshared
 from bayesirl.mdp import MDP, SUM_TOLERANCE
 from bayesirl.planning.backups import Backup, Follow, HardMax, SoftMax
 from bayesirl.planning.bellman import Problem
@@ -91,7 +91,7 @@ def occupancy(mdp: MDP, policy: ArrayLike) -> Float[Array, " state"]:
     table = policy if _is_traced(policy) else _known_policy(mdp, policy)
     backup = Follow(table.swapaxes(-1, -2))  # type: ignore[union-attr,arg-type]
     # A reward of 1 makes the values finite exactly when the visits are.
-    return _evaluate(_visits, mdp, np.ones(mdp.n_states), backup, None, mdp.initial)[0]
+    return _evaluate(_visits, mdp, np.ones(mdp.n_states), backup, None, unshared(mdp.initial))[0]
 
 
 def pose(mdp: MDP, payoff: Payoff, backup: Backup, discount: Any = None) -> Problem:
