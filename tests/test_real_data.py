@@ -37,7 +37,7 @@ def test_map_reproduces_the_labyrinth_figures(mirror):
     assert_allclose(
         birl.log_likelihood(idata, held_out)["choices"].sum() / 24000, -0.873680, atol=1e-6
     )
-    idata["posterior"]["reward"].values[:] = np.eye(127)[116]
+    idata["posterior"]["reward"].values = np.eye(127)[None, None, 116]
     assert_allclose(
         birl.log_likelihood(idata, held_out)["choices"].sum(), -22574.749226, rtol=1e-10
     )

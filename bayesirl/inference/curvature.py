@@ -48,10 +48,8 @@ def covariance_root(density: Density, x: Vector, hessian: Vector | None = None) 
             return None
         root = root @ (directions / size[:, None] / np.sqrt(curvature))
         # Measure again, in standard deviations, unless the errors show that the steps suited.
-        if (
-            last
-            or np.abs(root.T @ (precision - precision.T) @ root).max() < 1e-5 < 1e-2 / size.max()
-        ):
+        lopsided = np.abs(root.T @ (precision - precision.T) @ root).max()
+        if last or (lopsided < 1e-5 and size.min() > 1e-2 and size.max() < 1e3):
             break
         precision = root.T @ secants(density, x, 1e-3 * root) / 1e-3
     return root

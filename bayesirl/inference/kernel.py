@@ -32,9 +32,21 @@ class Leg(NamedTuple):
     count: int
     tuning_since: int  # the transition from which the step size has been adapting, or -1
 
-    def gain(self, transition: Any) -> Any:
+    def gain(self, n: Array) -> Array:
         """The Robbins-Monro rate at which the log step size follows the acceptance rate."""
-        return (self.tuning_since >= 0) * 1.5 * (transition - self.tuning_since + 2.0) ** -0.7
+        return (self.tuning_since >= 0) * 1.5 * (self.first + n - self.tuning_since + 2.0) ** -0.7
+
+    def key(self, n: Array) -> Array:
+        """The random key of the leg's n-th transition."""
+        return jax.random.fold_in(jax.random.key(self.seed), self.first + n)
+
+    def noise(self, normal: int, uniform: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Each transition's random numbers, from NumPy, which unlike JAX's need no compiling."""
+        found = np.zeros((BUFFER, normal)), np.zeros((BUFFER, uniform))
+        for n in range(self.count):
+            rng = np.random.default_rng([self.seed, self.first + n])
+            found[0][n], found[1][n] = rng.normal(size=normal), rng.random(uniform)
+        return found
 
 
 class Kernel(ABC):
@@ -79,17 +91,15 @@ class Kernel(ABC):
 
 
 def repeat(
-    transition: Callable[[Any, Array, Array], tuple[Any, dict[str, Array]]],
+    transition: Callable[[Any, Array], tuple[Any, dict[str, Array]]],
     state: Any,
     leg: Leg,
     record: dict[str, Any],
 ) -> tuple[Any, dict[str, Array]]:
-    """Trace a leg of ``transition(state, key, gain)``, whose records look like `record`."""
-    key = jax.random.key(leg.seed)
+    """Trace a leg of ``transition(state, n)``, whose records look like `record`."""
 
     def step(n: Array, carried: tuple[Any, Any]) -> tuple[Any, Any]:
-        number = leg.first + n
-        state, row = transition(carried[0], jax.random.fold_in(key, number), leg.gain(number))
+        state, row = transition(carried[0], n)
         return state, jax.tree.map(lambda rows, x: rows.at[n].set(x), carried[1], row)
 
     empty = jax.tree.map(lambda x: jnp.zeros((BUFFER, *jnp.shape(x)), jnp.result_type(x)), record)

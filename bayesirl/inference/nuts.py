@@ -77,8 +77,8 @@ def _advance(program: Program, state: _State, root: Array, leg: Leg, target_acce
         place = (point, found.values, found.solved)
         return place, momentum + step / 2 * gradient, -found.log_density, gradient
 
-    def transition(state: _State, key: Array, gain: Array) -> tuple[_State, dict[str, Array]]:
-        draw_key, tree_key = jax.random.split(key)
+    def transition(state: _State, n: Array) -> tuple[_State, dict[str, Array]]:
+        draw_key, tree_key = jax.random.split(leg.key(n))
         momentum = jax.random.normal(draw_key, state.point.shape)
         place = (state.point, state.values, jnp.array(True))
         tree = build_tree(
@@ -93,7 +93,7 @@ def _advance(program: Program, state: _State, root: Array, leg: Leg, target_acce
         acceptance = tree.sum_accept_probs / tree.num_proposals
         unsolved = ~(tree.z_left[2] & tree.z_right[2])
         (point, values, _), density = tree.z_proposal, -tree.z_proposal_pe
-        step = state.step_size * jnp.exp(gain * (acceptance - target_accept))
+        step = state.step_size * jnp.exp(leg.gain(n) * (acceptance - target_accept))
         return _State(point, values, density, tree.z_proposal_grad, step), {
             "point": point,
             "_gradient": tree.z_proposal_grad,

@@ -111,9 +111,9 @@ def _advance(program: Program, state: _State, tuning: _Tuning, leg: Leg) -> Any:
         state = jax.tree.map(lambda a, b: jnp.where(rise > threshold, a, b), proposal, state)
         return state, (jnp.exp(jnp.minimum(rise, 0)), ~found.solved)
 
-    def transition(state: _State, key: Array, gain: Array) -> tuple[_State, dict[str, Array]]:
-        def one_round(n: Array, carried: tuple[_State, Array, Array]) -> Any:
-            step_key, accept_key = jax.random.split(jax.random.fold_in(key, n))
+    def transition(state: _State, n: Array) -> tuple[_State, dict[str, Array]]:
+        def one_round(turn: Array, carried: tuple[_State, Array, Array]) -> Any:
+            step_key, accept_key = jax.random.split(jax.random.fold_in(leg.key(n), turn))
             if tuning.root is None:
                 choice = jax.random.randint(step_key, (MOVES, 1), 0, 2 * size)
                 directions = (choice // 2 == jnp.arange(size)) * (choice % 2 * 2.0 - 1)
@@ -130,7 +130,7 @@ def _advance(program: Program, state: _State, tuning: _Tuning, leg: Leg) -> Any:
             tuning.root is not None
         ):  # the best rate falls from 0.44 to 0.23 as coordinates are added
             miss = rate - 0.234 - 0.2 / size
-            state = state._replace(step_size=state.step_size * jnp.exp(2 * gain * miss))
+            state = state._replace(step_size=state.step_size * jnp.exp(2 * leg.gain(n) * miss))
         return state, row
 
     record = dict.fromkeys(["lp", "acceptance_rate", "step_size"], 0.0)

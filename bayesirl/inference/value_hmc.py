@@ -32,7 +32,9 @@ from bayesirl.inference.value_space import Softness, ValueSpace
 STEERING_ACCEPTANCE = 0.75  # which the step size aims at, by the stand-in's density
 MISMATCH = 0.5  # the spread of the stand-in's log-likelihood error that the softness aims at
 LEAST_ACCEPTANCE = 0.1
-MOST_STEPS = 1000
+MOST_STEPS = 400
+# Beyond these, the exact density costs more than the steps, and rare stiff corners trap a chain.
+LONGEST_STEP, SOFTEST = 0.2, 0.15
 
 
 class _State(NamedTuple):
@@ -56,7 +58,7 @@ class ValueHmc(Kernel):
     """The fast path for state rewards."""
 
     method = "value_hmc"
-    warmup = 500
+    warmup = 400
     pauses = (0.03, 0.08, 0.16, 0.3, 0.52, 0.88, 1.0)
 
     def __init__(self, space: ValueSpace) -> None:
@@ -95,7 +97,9 @@ class ValueHmc(Kernel):
         programs = [
             self.placed(p, device) for p in (self.steering, self.exact, self.target.program)
         ]
-        return one_chain(_advance(*programs, state, tuning, leg), leg)
+        return one_chain(
+            _advance(*programs, state, tuning, leg, leg.noise(self.target.size, 3)), leg
+        )
 
     def retune(
         self, states: list[_State], tuning: _Tuning, history: History, *, last: bool
@@ -113,7 +117,7 @@ class ValueHmc(Kernel):
         changes = history["_mismatch"][np.isfinite(history["_mismatch"])]
         spread = np.sqrt(np.mean(changes**2) / 2) if changes.size else np.inf
         share = float(
-            min(tuning.share * np.clip((MISMATCH / (spread + 1e-9)) ** 0.7, 0.4, 1.6), 0.5)
+            min(tuning.share * np.clip((MISMATCH / (spread + 1e-9)) ** 0.7, 0.4, 1.6), SOFTEST)
         )
         softness = self._softness(root, places.mean(axis=(0, 1)), share)
         tuning = _Tuning(root, softness, share, 3.0 * _widest(places @ np.linalg.inv(root).T))
@@ -145,7 +149,7 @@ def _widest(white: Vector) -> float:
     if not late.size:
         return 1.0
     direction = np.linalg.eigh(early.T @ early)[1][:, -1]
-    return float(np.clip(max(np.sqrt(np.mean((late @ direction) ** 2)), white.std()), 0.8, 4))
+    return float(np.clip(max(np.sqrt(np.mean((late @ direction) ** 2)), white.std()), 0.8, 1.7))
 
 
 @compiled
@@ -155,25 +159,31 @@ def _steer(steering: Program, y: Array, softness: Softness) -> Any:
 
 @compiled
 def _advance(
-    steering: Program, exact: Program, model: Program, state: _State, tuning: _Tuning, leg: Leg
+    steering: Program,
+    exact: Program,
+    model: Program,
+    state: _State,
+    tuning: _Tuning,
+    leg: Leg,
+    noise: Any,
 ) -> Any:
     root, softness = tuning.root, tuning.softness
 
-    def transition(state: _State, key: Array, gain: Array) -> tuple[_State, dict[str, Array]]:
-        noise = jax.random.normal(key, (len(root) + 2,))
-        momentum, (length, luck) = noise[2:], jax.scipy.special.ndtr(noise[:2])
-        steps = jnp.minimum(tuning.duration / state.step_size, MOST_STEPS) * (0.25 + 0.75 * length)
+    def transition(state: _State, n: Array) -> tuple[_State, dict[str, Array]]:
+        momentum, (length, stride, luck) = noise[0][n], noise[1][n]
+        step_size = state.step_size * (0.5 + stride)
+        steps = jnp.minimum(tuning.duration / step_size, MOST_STEPS) * (0.25 + 0.75 * length)
         steps = jnp.where(jnp.isneginf(state.log_density), 0, jnp.ceil(steps)).astype(int)
 
-        def leapfrog(n: Array, carried: Any) -> Any:
+        def leapfrog(turn: Array, carried: Any) -> Any:
             """Step 0 has no length. It evaluates the start, with the same compiled code."""
             place, momentum, (_, _, force), first = carried
-            step = jnp.where(n == 0, 0, state.step_size)
+            step = jnp.where(turn == 0, 0, step_size)
             momentum += step / 2 * force
             place += step * (root @ momentum)
             (height, (likelihood, _)), gradient = steering(place, softness)
             here = (height, likelihood, gradient @ root)
-            first = jax.tree.map(lambda a, b: jnp.where(n == 0, a, b), here, first)
+            first = jax.tree.map(lambda a, b: jnp.where(turn == 0, a, b), here, first)
             return place, momentum + step / 2 * here[2], here, first
 
         blank = (jnp.zeros(()), jnp.zeros(()), jnp.zeros_like(momentum))
@@ -198,7 +208,8 @@ def _advance(
         acceptance = jnp.where(jnp.isfinite(density), chance(density - state.log_density), 0)
         after = jax.tree.map(lambda a, b: jnp.where(luck < acceptance, a, b), proposal, state)
         miss = jnp.where(steps > 0, chance(height - first[0]) - STEERING_ACCEPTANCE, 0)
-        return after._replace(step_size=state.step_size * jnp.exp(0.5 * gain * miss)), {
+        tuned = jnp.minimum(state.step_size * jnp.exp(0.5 * leg.gain(n) * miss), LONGEST_STEP)
+        return after._replace(step_size=tuned), {
             "point": after.point,
             "_place": state.place,
             "_gradient": first[2],
