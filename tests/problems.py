@@ -1,6 +1,9 @@
 """Models that several test files fit."""
 
 import runpy
+import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -39,3 +42,14 @@ def gallery(name):
 
 def point(idata, name="reward"):
     return idata["posterior"][name].values[0, 0]
+
+
+def run_python(code):
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        capture_output=True,
+        text=True,
+        cwd=ROOT / "tests",
+    )
+    assert done.returncode == 0, done.stderr
+    return done

@@ -1,9 +1,6 @@
 """What `fit` promises besides the right posterior."""
 
 import os
-import subprocess
-import sys
-import textwrap
 import threading
 
 import jax
@@ -15,24 +12,13 @@ import oracles
 import psutil
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import FEW_STEPS, ROOT, TWO_STATES, point, tiny
+from problems import FEW_STEPS, TWO_STATES, point, run_python, tiny
 from threadpoolctl import threadpool_info
 
 import bayesirl as birl
 from bayesirl.inference import nuts, workers
 
 short_runs = pytest.mark.filterwarnings("ignore::bayesirl.ConvergenceWarning")
-
-
-def run_python(code):
-    done = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(code)],
-        capture_output=True,
-        text=True,
-        cwd=ROOT / "tests",
-    )
-    assert done.returncode == 0, done.stderr
-    return done
 
 
 def test_importing_and_fitting_leave_global_state_alone():

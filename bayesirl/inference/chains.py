@@ -46,21 +46,22 @@ def run_chains(
         run = _Run(crew, chains, rng, bar)
         run.warm_up(warmup)
         bar.set_description("sampling", refresh=False)
-        outcome = None
         try:
             run.sample_calmly(kept)
-            outcome, shortfall = run.outcome()
-            while draws is None and 1 < shortfall <= LONGEST / run.stride and run.stride < LONGEST:
+            worst = (outcome := run.outcome()).worst()
+            while draws is None and 1 < worst.shortfall <= LONGEST / run.stride:
                 bar.total += kept * run.stride
                 run.double()
-                outcome, shortfall = run.outcome()
+                worst = (outcome := run.outcome()).worst()
+            outcome.problems += complaints(worst, outcome.stats, walls=undiscounted(target))
         except KeyboardInterrupt:
             if not run.parts:
                 raise
-            outcome, _ = run.outcome()
+            outcome = run.outcome()
             outcome.attrs["interrupted"] = 1
-            outcome.problems.insert(
-                0, f"Interrupted: this holds the {outcome.points.shape[1]} draws a chain so far."
+            outcome.problems.append(
+                f"Interrupted: this holds the {outcome.points.shape[1]} draws a chain so far. "
+                "Check R-hat and ESS in its summary."
             )
     outcome.attrs["warmup"] = warmup
     outcome.notes += kernel.notes
@@ -112,16 +113,11 @@ class _Run:
         self.parts, self.stride = [_thin(history, 2)[0]], 2 * self.stride
         self.sample(history["point"].shape[1] // 2)
 
-    def outcome(self) -> tuple[Outcome, float]:
-        """Return the draws so far, and how many times more of them convergence needs."""
-        stats, target = join(self.parts, axis=1), self.kernel.target
+    def outcome(self) -> Outcome:
+        """Return the draws so far."""
+        stats, kernel = join(self.parts, axis=1), self.kernel
         points = stats.pop("point")
-        outcome = Outcome(
-            self.kernel.method, target, points, stats, attrs={"thinning": self.stride}
-        )
-        worst = outcome.worst()
-        outcome.problems += complaints(worst, stats, walls=undiscounted(target))
-        return outcome, worst.shortfall
+        return Outcome(kernel.method, kernel.target, points, stats, attrs={"thinning": self.stride})
 
     def _leg(self, most: int, tuning_since: int) -> History:
         count, began = min(self.pace, most), time.perf_counter()

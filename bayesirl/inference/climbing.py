@@ -33,8 +33,9 @@ def climb(
     used = 0
     while used < iterations:
         before = objective.height
+        level = 1e-6 + 1e-8 * min(abs(before), 1e5)  # a slope that rounding could hide
         options = {"maxiter": iterations - used, "ftol": gain / 100 / (1 + abs(before))}
-        more = {"gtol": 1e-7, "maxcor": 20, "maxls": 40, "maxfun": 10 * iterations}
+        more = {"gtol": level / 10, "maxcor": 20, "maxls": 40, "maxfun": 10 * iterations}
         found = minimize(
             objective,
             objective.x,
@@ -44,7 +45,7 @@ def climb(
             options=options | more,
         )
         used += max(found.nit, 1)
-        if objective.slope(bounds) < 1e-6:
+        if objective.slope(bounds) < level:
             return Summit(objective.x, objective.height, True, used)
         if len(start) <= LARGEST_DENSE and gain < 1e-6 and used < iterations:
             # Limited memory stalls on a ridge of kinks, which a full quasi-Newton matrix follows.

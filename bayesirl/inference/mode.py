@@ -14,7 +14,7 @@ from bayesirl.inference.starts import feasible
 from bayesirl.inference.target import Target, Vector
 
 LARGEST_WITH_ERRORS = 200  # coordinates
-ITERATIONS = 20_000
+ITERATIONS = 5000
 
 
 def fit_map(

@@ -35,6 +35,10 @@ class Nuts(Kernel):
     def __init__(self, target: Target, *, target_accept: float = 0.8) -> None:
         super().__init__(target)
         target.need_gradient(self.method)
+        if target.model and target.model.smooth and len(target.blocks) == 1:
+            self.warmup = min(
+                150 + 2 * target.size, self.warmup
+            )  # the mode tells most of the shape
         self.target_accept = number_or_prior("target_accept", target_accept, high=0.9999)
 
     def begin(self, chains: int, rng: np.random.Generator) -> tuple[list[_State], Vector]:

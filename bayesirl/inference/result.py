@@ -1,6 +1,7 @@
 """The one place where a backend's outcome becomes an ArviZ DataTree."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -32,8 +33,9 @@ def build_result(outcome: Outcome, seed: int) -> xr.DataTree:
         groups["standard_error"] = _labelled(target, outcome.standard_errors, ())
     notes = list(outcome.notes)
     if _pointwise_fits(outcome):
-        groups["log_likelihood"] = _pointwise(target, outcome.points).assign_coords(coords)
-    elif target.shapes.terms:
+        with suppress(KeyboardInterrupt):  # which must not cost the draws
+            groups["log_likelihood"] = _pointwise(target, outcome.points).assign_coords(coords)
+    if target.shapes.terms and "log_likelihood" not in groups:
         notes.append("log_likelihood is left out; bayesirl.log_likelihood(idata, model) gives it.")
     if model and "reward" not in sites:
         notes.append("The reward table is left out; bayesirl.reward_draws(idata) gives it.")

@@ -218,12 +218,13 @@ def _advance(
             "acceptance_rate": acceptance,
             "step_size": state.step_size,
             "n_steps": steps,
+            "unsolved": ~found.solved,
             "diverging": lost | (height - first[0] + kinetic < -1000),
         }
 
     record = (
         dict.fromkeys(["point", "_place", "_gradient"], state.point)
         | dict.fromkeys(["_mismatch", "lp", "acceptance_rate", "step_size"], 0.0)
-        | {"n_steps": 0, "diverging": False}
+        | {"n_steps": 0, "diverging": False, "unsolved": False}
     )
     return repeat(transition, state, leg, record)

@@ -82,18 +82,19 @@ def _backward_in_time(problem: Problem, horizon: int) -> tuple[Array, Array]:
 
 
 def _backward_in_space(problem: Problem, stages: Stages) -> Array:
-    def back(v: Array, stage: tuple[Array, Moves]) -> tuple[Array, None]:
-        states, moves = stage
+    def by_chunk(array: Array) -> Array:
+        if not jnp.ndim(array):
+            return jnp.broadcast_to(array, stages.states.shape[:1])
+        return jnp.moveaxis(jnp.take(array, stages.states, axis=-1, mode="clip"), -2, 0)
 
-        def members(array: Array) -> Array:
-            return jnp.take(array, states, axis=-1, mode="clip") if jnp.ndim(array) else array
-
-        whole = replace(problem, dynamics=replace(problem.dynamics, moves=None, solver=None))  # type: ignore[arg-type]
-        part = jax.tree.map(members, whole)
+    def back(v: Array, stage: tuple[Array, Moves, Problem]) -> tuple[Array, None]:
+        states, moves, part = stage
         part = replace(part, dynamics=replace(part.dynamics, moves=moves))
         return v.at[states].add(part.update(moves.ahead(v))[1], mode="drop"), None
 
-    return jax.lax.scan(back, problem.at_the_end, tuple(stages))[0]
+    # Cut up beforehand, or the gradient would add up a whole reward table for each chunk.
+    whole = replace(problem, dynamics=replace(problem.dynamics, moves=None, solver=None))  # type: ignore[arg-type]
+    return jax.lax.scan(back, problem.at_the_end, (*stages, jax.tree.map(by_chunk, whole)))[0]
 
 
 @jax.custom_jvp

@@ -1,0 +1,133 @@
+"""The fast path: its Jacobian against automatic differentiation, its draws against the prior's."""
+
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import oracles
+import pytest
+from numpy.testing import assert_allclose
+from problems import tiny, valuewalk
+
+import bayesirl as birl
+from bayesirl.inference import value_hmc
+from bayesirl.inference.target import Target
+from bayesirl.inference.value_space import Softness, ValueSpace
+from bayesirl.planning.determinant import ShortCycles
+from bayesirl.planning.dynamics import dynamics_of
+from bayesirl.planning.elimination import Elimination
+
+WORLD = birl.worlds.gridworld(["..G", "..."], discount=0.8, slip=0.1)
+DEMOS = birl.simulate(WORLD, np.linspace(-1, 1, 6), birl.Boltzmann(1), episodes=3, steps=3, seed=0)
+COUNT = 300_000
+
+
+def scaled_noise(shape):
+    scale = numpyro.sample("scale", dist.LogNormal(0, 0.5))
+    return scale * numpyro.sample("noise", dist.Normal(0, 1).expand(shape))
+
+
+def centred(shape):
+    return numpyro.sample(
+        "r", dist.Normal(numpyro.sample("level", dist.Normal(0, 1)), 1).expand(shape)
+    )
+
+
+def draw_scaled(rng, shape):
+    return rng.lognormal(0, 0.5, (COUNT, 1)) * rng.normal(size=shape)
+
+
+PRIORS = {
+    "gaussian": (dist.Normal(0, 2), lambda rng, shape: rng.normal(0, 2, shape)),
+    "beta": (
+        birl.priors.Beta(0.5, 0.5, -2, 2),
+        lambda rng, shape: 4 * rng.beta(0.5, 0.5, shape) - 2,
+    ),
+    "gamma": (dist.Gamma(2, 1), lambda rng, shape: rng.gamma(2, 1, shape)),
+    "own": (scaled_noise, draw_scaled),
+}
+
+
+def importance_moments(prior, **agent):
+    rewards = PRIORS[prior][1](np.random.default_rng(0), (COUNT, 6))
+    weights = oracles.state_log_likelihood(WORLD, DEMOS, rewards, sweeps=45, **agent)
+    return oracles.weighted_moments(rewards, weights)
+
+
+@pytest.mark.parametrize(
+    ("prior", "agent"),
+    [
+        ("gaussian", "hard"),
+        ("gaussian", "soft"),
+        ("beta", "hard"),
+        ("gamma", "soft"),
+        ("own", "hard"),
+    ],
+)
+def test_the_fast_path_matches_importance_sampling(prior, agent):
+    hard = agent == "hard"
+    model = tiny(PRIORS[prior][0], birl.Boltzmann(1) if hard else birl.SoftOptimal(1), WORLD, DEMOS)
+    idata = birl.fit(model, draws=5000)
+    assert idata.attrs["method"] == "value_hmc"
+    expected = importance_moments(prior, **{"rationality" if hard else "temperature": 1})
+    oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.02)
+
+
+def test_the_fast_path_matches_the_exact_moments_of_the_small_valuewalk_grid(data):
+    model, saved = valuewalk(data, 3)
+    idata = birl.fit(model, draws=10_000)
+    assert idata.attrs["method"] == "value_hmc"
+    expected = saved["posterior_mean"], saved["posterior_sd"]
+    oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.02)
+
+
+@pytest.mark.filterwarnings("ignore::bayesirl.ConvergenceWarning")
+def test_dropping_the_jacobian_is_caught(monkeypatch):
+    monkeypatch.setattr(Elimination, "log_determinant", lambda *_: 0.0)
+    monkeypatch.setattr(ShortCycles, "log_determinant", lambda *_: 0.0)
+    idata = birl.fit(tiny(PRIORS["gaussian"][0], birl.Boltzmann(1), WORLD, DEMOS), draws=5000)
+    expected = importance_moments("gaussian", rationality=1)
+    with pytest.raises(AssertionError, match=r"\('mean'"):
+        oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.02)
+
+
+def test_bad_steering_costs_only_speed(monkeypatch):
+    monkeypatch.setattr(ShortCycles, "log_determinant", lambda *_: 0.0)
+    monkeypatch.setattr(value_hmc.ValueHmc, "_softness", lambda self, *_: self._even(0.5))
+    idata = birl.fit(tiny(PRIORS["gaussian"][0], birl.Boltzmann(1), WORLD, DEMOS), draws=10_000)
+    assert idata.attrs["method"] == "value_hmc"
+    expected = importance_moments("gaussian", rationality=1)
+    oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.02)
+
+
+@pytest.mark.parametrize("prior", [scaled_noise, centred, dist.Uniform(-1, 3), dist.Exponential(2)])
+def test_the_jacobian_is_that_of_the_whole_map(prior):
+    mdp = birl.worlds.gridworld(["......G"] + ["......."] * 6, discount=dist.Beta(9, 1), slip=0.2)
+    demos, offset = birl.Demonstrations([([0, 1], [1])]), np.eye(49, 4)
+    choices = birl.Choices(demos, birl.SoftOptimal(dist.Gamma(2, 9)), offset=offset)
+    space = ValueSpace.of(Target(birl.Model(mdp, birl.StateReward(prior), choices)))
+    rng = np.random.default_rng(0)
+    place, softness = rng.normal(size=space.target.size), Softness(*rng.uniform(0.05, 0.5, (2, 49)))
+
+    def mapped(y):
+        found = space.exact(y, softness)
+        return found.point, found.log_jacobian
+
+    with jax.enable_x64(True):
+        matrix, claimed = jax.device_get(jax.jit(jax.jacfwd(mapped, has_aux=True))(place))
+    assert_allclose(claimed, np.linalg.slogdet(matrix)[1], rtol=1e-9)
+
+
+def test_the_local_determinant_is_exact_on_a_star():
+    rng, walk = np.random.default_rng(0), np.eye(4) * 0.3
+    walk[0], walk[1:, 0] = rng.dirichlet(np.ones(4)), 0.7
+    moves = dynamics_of(birl.MDP(walk[:, None], discount=0.9)).moves
+    found = ShortCycles.of(moves).log_determinant(0.9 * moves.probability)
+    assert_allclose(found, np.linalg.slogdet(np.eye(4) - 0.9 * walk)[1], rtol=1e-5)
+
+
+def test_a_prior_that_mixes_states_is_left_to_nuts():
+    def running_total(shape):
+        return numpyro.sample("steps", dist.Normal(0, 1).expand(shape)).cumsum()
+
+    assert birl.fit(tiny(running_total, mdp=WORLD, demos=DEMOS)).attrs["method"] == "nuts"
