@@ -62,7 +62,7 @@ class Agent(ABC):
         """Return ``[state, action]`` probabilities, with a leading step axis under a horizon."""
         for name in self.unknowns():
             raise ValueError(f"To act, the agent needs a number for its {name}, not a prior.")
-        q = plan_with(mdp, reward, self.backup()).q
+        q: Any = plan_with(mdp, reward, self.backup()).q
         with jax.enable_x64(True):
             return np.moveaxis(np.exp(np.asarray(self.log_policy(np.moveaxis(q, -1, 0)))), 0, -1)
 

@@ -142,7 +142,7 @@ class Demonstrations:
         if moves.size and (
             (move := _first(mdp.transitions[pairs, self.states[moves + 1]] == 0)) is not None
         ):
-            row = moves[move]
+            row = int(moves[move])
             raise self._error(
                 row,
                 f"{action(row)} cannot lead from {state(row)} to "

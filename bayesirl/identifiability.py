@@ -55,7 +55,7 @@ def blindness(model: Model) -> Blindness:
         labels = list(reward.labels(model.mdp).values())
         names = [
             f"{reward.site}[{', '.join(str(axis[i]) for axis, i in zip(labels, at, strict=True))}]"
-            for at in blind[:5]
+            for at in blind[:5].tolist()
         ]
         more = f" and {len(blind) - 5} more" if len(blind) > 5 else ""
         unseen = (

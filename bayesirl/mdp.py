@@ -148,7 +148,7 @@ class MDP:
         stuck = np.flatnonzero(~self.terminal & ~self.available.any(axis=1))
         if stuck.size:
             raise ValueError(
-                f"State {self.states[stuck[0]]!r} has no available action. "
+                f"State {self.states[int(stuck[0])]!r} has no available action. "
                 "Mark it terminal, or make an action available."
             )
         if self.undiscounted and not self.terminal.any():
@@ -185,7 +185,7 @@ class MDP:
                 else "Divide each row by its sum, and check the axes: [state, action, next_state]."
             )
             raise ValueError(
-                f"{place(bad[0])}: transition probabilities sum to {totals[bad[0]]:.8g}, not 1. "
+                f"{place(int(bad[0]))}: transition probabilities sum to {totals[bad[0]]:.8g}, not 1. "
                 + way_out
             )
         matrix.data /= np.repeat(totals, np.diff(matrix.indptr))

@@ -66,7 +66,7 @@ class Beta(dist.TransformedDistribution):
     def __init__(self, a: Any, b: Any, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> None:
         low, high = _interval(low, high)
         shape = np.broadcast_shapes(*map(np.shape, (a, b, low, high)))
-        stretch = dist.transforms.AffineTransform(low, high - low, constraints.unit_interval)  # type: ignore[operator]
+        stretch = dist.transforms.AffineTransform(low, high - low, constraints.unit_interval)
         super().__init__(dist.Beta(a, b).expand(shape), stretch)
 
 

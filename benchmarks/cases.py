@@ -64,6 +64,11 @@ def valuewalk(size):
     return table_model(mdp, WIDE, demos, HARD)
 
 
+def state_action():
+    choices = simulated(grid(7), WIDE, HARD, seed=9).evidence["choices"]
+    return birl.Model(choices.mdp, birl.StateActionReward(WIDE), choices)
+
+
 def labyrinth():
     maze = birl.datasets.labyrinth()
     return table_model(maze.mdp, dist.Normal(0, 1), maze.train, SOFT)
@@ -124,6 +129,7 @@ CASES = {
     "random-256-soft-student": Case(
         lambda: simulated(random_sparse(256, 7), dist.StudentT(5, 0, 5), SOFT, seed=7, episodes=30)
     ),
+    "grid-49-state-action": Case(state_action, peers=()),
     "labyrinth": Case(labyrinth),
     "buses-map": Case(buses, "map", ("econirl_nfxp", "econirl_nfxp --defaults")),
     "buses": Case(buses, peers=()),

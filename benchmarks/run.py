@@ -64,7 +64,8 @@ def compare(name, cap, problem):
         for key in ("cpu_per_ess",) if "cpu_per_ess" in ours else ("cpu", "repeat_cpu"):
             if cost := theirs.get(key) or theirs.get(f"projected_{key}"):
                 print(
-                    f"  ratio of {key}: {cost / ours[key]:.3g}{'' if key in theirs else ', projected'}"
+                    f"  ratio of {key}: {cost / ours[key]:.3g}",
+                    "" if key in theirs else "(projected)",
                 )
 
 

@@ -73,6 +73,18 @@ def test_the_fast_path_matches_importance_sampling(prior, agent):
     oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.02)
 
 
+def test_the_fast_path_for_state_action_rewards_matches_importance_sampling():
+    tables = np.random.default_rng(0).normal(0, 1.5, (COUNT, 6, 4))
+    weights = oracles.episode_log_likelihoods(
+        WORLD, DEMOS[:2], tables, np.zeros((1, 6)), rationality=0.6, sweeps=40
+    )
+    reward, agent = birl.StateActionReward(dist.Normal(0, 1.5)), birl.Boltzmann(0.6)
+    idata = birl.fit(birl.Model(WORLD, reward, birl.Choices(DEMOS[:2], agent)), draws=5000)
+    assert idata.attrs["method"] == "value_hmc"
+    expected = oracles.weighted_moments(tables.reshape(COUNT, -1), weights.sum(axis=0))
+    oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.02)
+
+
 def test_the_fast_path_matches_the_exact_moments_of_the_small_valuewalk_grid(data):
     model, saved = valuewalk(data, 3)
     idata = birl.fit(model, draws=10_000)
@@ -100,14 +112,24 @@ def test_bad_steering_costs_only_speed(monkeypatch):
     oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.02)
 
 
-@pytest.mark.parametrize("prior", [scaled_noise, centred, dist.Uniform(-1, 3), dist.Exponential(2)])
-def test_the_jacobian_is_that_of_the_whole_map(prior):
+@pytest.mark.parametrize(
+    "reward",
+    [
+        *map(birl.StateReward, [scaled_noise, centred, dist.Uniform(-1, 3), dist.Exponential(2)]),
+        birl.StateActionReward(scaled_noise),
+    ],
+)
+def test_the_jacobian_is_that_of_the_whole_map(reward):
     mdp = birl.worlds.gridworld(["......G"] + ["......."] * 6, discount=dist.Beta(9, 1), slip=0.2)
+    mdp = mdp.replace(available=np.arange(49 * 4).reshape(49, 4) % 7 != 3)
     demos, offset = birl.Demonstrations([([0, 1], [1])]), np.eye(49, 4)
     choices = birl.Choices(demos, birl.SoftOptimal(dist.Gamma(2, 9)), offset=offset)
-    space = ValueSpace.of(Target(birl.Model(mdp, birl.StateReward(prior), choices)))
+    space = ValueSpace.of(Target(birl.Model(mdp, reward, choices)))
     rng = np.random.default_rng(0)
-    place, softness = rng.normal(size=space.target.size), Softness(*rng.uniform(0.05, 0.5, (2, 49)))
+    place, softness = (
+        rng.normal(size=space.target.size),
+        Softness(*(rng.uniform(0.05, 0.5, shape) for shape in (49, reward.shape(mdp)))),
+    )
 
     def mapped(y):
         found = space.exact(y, softness)
@@ -122,7 +144,7 @@ def test_the_local_determinant_is_exact_on_a_star():
     rng, walk = np.random.default_rng(0), np.eye(4) * 0.3
     walk[0], walk[1:, 0] = rng.dirichlet(np.ones(4)), 0.7
     moves = dynamics_of(birl.MDP(walk[:, None], discount=0.9)).moves
-    found = ShortCycles.of(moves).log_determinant(0.9 * moves.probability)
+    found = ShortCycles.of(moves).log_determinant(moves, 0.9 * moves.probability)
     assert_allclose(found, np.linalg.slogdet(np.eye(4) - 0.9 * walk)[1], rtol=1e-5)
 
 

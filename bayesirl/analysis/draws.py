@@ -17,12 +17,12 @@ def reward_draws(idata: xr.DataTree) -> xr.DataArray:
     --------
     >>> reward_draws(idata.sel(draw=slice(0, 99))).mean(("chain", "draw"))  # doctest: +SKIP
     """
-    posterior = checked_result(idata)["posterior"]
+    posterior: Any = checked_result(idata)["posterior"]
     if "reward" in posterior:
-        return posterior["reward"]  # type: ignore[return-value]
+        return posterior["reward"]
     if "weights" not in posterior or "constant_data" not in idata:
         raise ValueError(f"This result has no reward; it holds {list(posterior.data_vars)}.")
-    features = idata["constant_data"]["features"]
+    features: Any = idata["constant_data"]["features"]
     values = np.tensordot(posterior["weights"].values, features.values, (2, -1))
     dims = ("chain", "draw", *features.dims[:-1])
     coords = {dim: posterior[dim].values for dim in ("chain", "draw")}
@@ -61,7 +61,7 @@ def best_action_probability(idata: xr.DataTree, *, draws: int = 400, step: int =
         raise ValueError(f"step is {step}, but the horizon allows steps 0 to {mdp.horizon} - 1.")
     total = np.zeros(mdp.available.shape)
     for n, table in enumerate(reward):
-        discount = idata["posterior"]["discount"].values.flat[n] if inferred else None
+        discount = np.ravel(idata["posterior"]["discount"])[n] if inferred else None
         policy = np.asarray(plan(mdp, table, discount=discount).policy)
         total += policy[step] if mdp.horizon else policy
     coords = {dim: saved[dim].values for dim in ("state", "action")}

@@ -75,12 +75,12 @@ def fit_many(
         for future in futures:
             future.cancel()
         threads.shutdown(wait=False)
-    for n, error in errors.items():
+    for n, first in errors.items():
         failure = UnfinishedFitsError(
-            f"Fits {list(errors)} failed; this error's `results` holds the others. Fit {n}: {error}"
+            f"Fits {list(errors)} failed; this error's `results` holds the others. Fit {n}: {first}"
         )
         failure.results = results
-        raise failure from error
+        raise failure from first
     for n, idata in enumerate(results):
         warn_of_problems(idata, f"Fit {n}: ")
     return results

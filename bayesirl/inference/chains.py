@@ -131,7 +131,7 @@ class _Run:
 
 
 def _thin(history: History, stride: int) -> tuple[History, History]:
-    """Return the last of each `stride` transitions, and those left over. No fault is thinned out."""
+    """Return the last of each `stride` transitions, and the rest. No fault is thinned out."""
     whole = history["point"].shape[1] // stride * stride
     thinned = {
         name: array[:, stride - 1 : whole : stride].copy() for name, array in history.items()

@@ -61,6 +61,6 @@ def narrow_hessian(density: Density, x: Vector) -> Vector:
 
 
 def _spectrum(precision: Vector) -> tuple[Vector, Vector, Vector]:
-    """Decompose after scaling to a unit diagonal, so that the units of coordinates do not matter."""
+    """Decompose after scaling to a unit diagonal, so that coordinates' units do not matter."""
     size = np.sqrt(np.maximum(np.abs(np.diag(precision)), 1e-300))
     return size, *np.linalg.eigh(precision / size / size[:, None])

@@ -29,7 +29,7 @@ class Leg(NamedTuple):
 
     seed: int
     first: int
-    count: int
+    length: int
     tuning_since: int  # the transition from which the step size has been adapting, or -1
 
     def gain(self, n: Array) -> Array:
@@ -43,7 +43,7 @@ class Leg(NamedTuple):
     def noise(self, normal: int, uniform: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each transition's random numbers, from NumPy, which unlike JAX's need no compiling."""
         found = np.zeros((BUFFER, normal)), np.zeros((BUFFER, uniform))
-        for n in range(self.count):
+        for n in range(self.length):
             rng = np.random.default_rng([self.seed, self.first + n])
             found[0][n], found[1][n] = rng.normal(size=normal), rng.random(uniform)
         return found
@@ -55,7 +55,7 @@ class Kernel(ABC):
     method: str
     chains, warmup, draws = 4, 400, 1000  # by default
     #: Where warm-up pauses to call `retune`, as shares of its length.
-    pauses = (0.05, 0.12, 0.25, 0.45, 0.8, 1.0)
+    pauses: tuple[float, ...] = (0.05, 0.12, 0.25, 0.45, 0.8, 1.0)
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -103,13 +103,13 @@ def repeat(
         return state, jax.tree.map(lambda rows, x: rows.at[n].set(x), carried[1], row)
 
     empty = jax.tree.map(lambda x: jnp.zeros((BUFFER, *jnp.shape(x)), jnp.result_type(x)), record)
-    return jax.lax.fori_loop(0, leg.count, step, (state, empty))
+    return jax.lax.fori_loop(0, leg.length, step, (state, empty))
 
 
 def one_chain(result: tuple[Any, dict[str, Array]], leg: Leg) -> tuple[Any, History]:
     """Bring what `repeat` returned to the host."""
     state, rows = jax.tree.map(np.asarray, result)
-    return state, {name: array[None, : leg.count] for name, array in rows.items()}
+    return state, {name: array[None, : leg.length] for name, array in rows.items()}
 
 
 def settled_step(history: History) -> float:

@@ -48,7 +48,7 @@ def refit(root: Vector, points: Vector, gradients: Vector | None = None) -> Vect
 
 
 def _centred(array: Vector) -> Vector:
-    """Centre each chain on its own mean, so that chains in different modes do not blur the shape."""
+    """Centre each chain on its own mean, so that separate modes do not blur the shape."""
     return (array - array.mean(axis=1, keepdims=True)).reshape(-1, array.shape[-1])
 
 

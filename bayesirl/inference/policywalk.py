@@ -96,7 +96,7 @@ class PolicyWalk(Kernel):
 def _advance(program: Program, state: _State, tuning: _Tuning, leg: Leg) -> Any:
     size = len(state.point)
 
-    def move(state: _State, noise: tuple[Array, Array]) -> tuple[_State, tuple[Array, Array]]:
+    def move(state: _State, noise: tuple[Array, Array]) -> tuple[_State, Any]:
         direction, threshold = noise
         if tuning.root is None:
             point = state.step_size * (jnp.round(state.point / state.step_size) + direction)
@@ -120,7 +120,8 @@ def _advance(program: Program, state: _State, tuning: _Tuning, leg: Leg) -> Any:
             else:
                 directions = jax.random.normal(step_key, (MOVES, size))
             thresholds = -jax.random.exponential(accept_key, (MOVES,))
-            state, (rates, unsolved) = jax.lax.scan(move, carried[0], (directions, thresholds))
+            state, record = jax.lax.scan(move, carried[0], (directions, thresholds))
+            rates, unsolved = record
             return state, carried[1] + rates.mean() / tuning.rounds, carried[2] | unsolved.any()
 
         state, rate, unsolved = jax.lax.fori_loop(0, tuning.rounds, one_round, (state, 0.0, False))

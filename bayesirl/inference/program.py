@@ -72,7 +72,7 @@ def _digest(jaxpr: Jaxpr | ClosedJaxpr, known: dict[int, bytes]) -> bytes:
     if id(jaxpr) in known:
         return known[id(jaxpr)]
     body = getattr(jaxpr, "jaxpr", jaxpr)
-    numbers = {var: n for n, var in enumerate([*body.constvars, *body.invars])}
+    numbers: dict[Any, Any] = {var: n for n, var in enumerate([*body.constvars, *body.invars])}
 
     def spell(thing: Any) -> Any:
         if isinstance(thing, Jaxpr | ClosedJaxpr):

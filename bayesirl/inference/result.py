@@ -67,7 +67,7 @@ def log_likelihood(idata: xr.DataTree, model: Any) -> xr.Dataset:
     posterior, target = checked_result(idata)["posterior"], Target(model, "own")
     columns = []
     for block in target.blocks:
-        draws = posterior.get(_storable(block.name))
+        draws: Any = posterior.get(_storable(block.name))
         if draws is None or draws.shape[2:] != block.shape:
             raise ValueError(
                 f"The model needs draws of {block.name!r} with shape {block.shape}, which this "

@@ -5,6 +5,7 @@ It needs no gradient, weighs separate modes correctly, and estimates the evidenc
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,8 +52,8 @@ def fit_smc(
     )
     with bar, ThreadPoolExecutor(cores()) as pool:
         try:
-            jobs = zip(starts, rng.spawn(chains), strict=True)
-            runs = list(pool.map(lambda job: _temper(target, *job, bar, stop), jobs))
+            temper = partial(_temper, target, bar=bar, stop=stop)
+            runs = list(pool.map(temper, starts, rng.spawn(chains)))
         finally:
             stop.set()
     points, densities, evidence = map(np.array, zip(*runs, strict=True))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -90,7 +91,7 @@ class Target:
             padded = np.pad(part, ((0, batch - len(part)), (0, 0)))
             found, rows = _many(self.program, padded, len(part), values, wanted)
             values = found or values
-            yield jax.tree.map(lambda array, n=len(part): np.asarray(array)[:n], rows)
+            yield jax.tree.map(itemgetter(slice(len(part))), jax.device_get(rows))
 
     def gather(self, points: Vector, *fields: str, sites: Sequence[str] = ()) -> Any:
         """Like `each`, joined."""

@@ -55,7 +55,7 @@ class _Tuning(NamedTuple):
 
 
 class ValueHmc(Kernel):
-    """The fast path for state rewards."""
+    """The fast path for a table of rewards."""
 
     method = "value_hmc"
     warmup = 400
@@ -124,22 +124,27 @@ class ValueHmc(Kernel):
         return [s._replace(step_size=step, log_density=np.float64(-np.inf)) for s in states], tuning
 
     def _even(self, width: float) -> Softness:
-        return Softness(*np.full((2, self.mdp.n_states), width))
+        return Softness(np.full(self.mdp.n_states, width), np.full(self.block.shape, width))
 
     def _softness(self, root: Vector, centre: Vector, share: float) -> Softness:
-        """Soften each state in proportion to how fast its closest rival action moves against its best.
+        """Soften each state in proportion to how fast its closest rival action gains on its best.
 
         Every state is then equally stiff, and those that the data pin down are hardly softened.
         """
-        mdp, span = self.mdp, self.block.span
-        shape, states = mdp.available.shape, np.arange(mdp.n_states)
-        q = np.where(mdp.available, (mdp.transitions @ centre[span]).reshape(shape), -np.inf)
-        moves = (mdp.transitions @ root[span]).reshape(*shape, -1)
-        best = moves[states, q.argmax(axis=1)]
-        reward = np.linalg.norm(root[span] - best, axis=1) + 1e-12
-        rivals = np.linalg.norm(moves - best[:, None], axis=2)
-        closest = np.where(mdp.available & (rivals > 1e-9 * reward[:, None]), rivals, np.inf).min(1)
-        return Softness(share * np.where(np.isfinite(closest), closest, reward), share * reward)
+        mdp, shape = self.mdp, self.mdp.available.shape
+        by_state = len(self.block.shape) == 1
+        q, motion = centre[self.block.span], root[self.block.span]
+        if by_state:
+            q, motion = mdp.transitions @ q, mdp.transitions @ motion
+        motion = motion.reshape(*shape, -1)
+        leader = np.where(mdp.available, q.reshape(shape), -np.inf).argmax(axis=1)
+        best = motion[np.arange(mdp.n_states), leader]
+        ahead = best if by_state else mdp.transitions @ best
+        reward = np.linalg.norm(root[self.block.span] - ahead, axis=1) + 1e-12
+        rivals, typical = np.linalg.norm(motion - best[:, None], axis=2), np.median(reward)
+        closest = np.where(mdp.available & (rivals > 1e-9 * typical), rivals, np.inf).min(axis=1)
+        choice = np.where(np.isfinite(closest), closest, typical)
+        return Softness(share * choice, share * reward.reshape(self.block.shape))
 
 
 def _widest(white: Vector) -> float:

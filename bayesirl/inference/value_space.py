@@ -1,9 +1,10 @@
-"""Coordinates in which a state reward needs no planning: its values.
+"""Coordinates in which a reward table needs no planning: its values.
 
 ValueWalk (Bajgar et al., 2024) samples V and reads off r = V − γ·max PV. That change of variables
 has the Jacobian det(I − γP_π), which jumps whenever the policy does. Here the max is softened a
 little, so that the map is a smooth bijection. V is then only close to the true values, which is
-good enough to steer by; the exact density is the model's own at the mapped point, times the Jacobian.
+good enough to steer by; the exact density is the model's own at the mapped point, times the
+Jacobian. A reward for each state and action is read off Q in the same way, with the same Jacobian.
 """
 
 from __future__ import annotations
@@ -32,8 +33,8 @@ FAR = 40.0  # an unconstrained coordinate at which a bounded value has reached i
 class Softness(NamedTuple):
     """How far the map departs from true planning, state by state, in the coordinates' units."""
 
-    choice: Any  # the least temperature of the max
-    bound: Any  # the width over which a bounded reward levels off
+    choice: Any  # [state]: the least temperature of the max
+    bound: Any  # shaped like the reward: the width over which a bounded reward levels off
 
 
 class Mapped(NamedTuple):
@@ -76,13 +77,12 @@ class ValueSpace:
             return None
         (piece,) = model.evidence.values()
         mdp = piece.mdp
-        if mdp is None or mdp.undiscounted or model.reward.axes != ("state",):
+        if mdp is None or mdp.undiscounted:
             return None
         world = dynamics_of(mdp)
-        blocks = [b for b in target.blocks if b.shape == (mdp.n_states,)]
+        blocks = [b for b in target.blocks if b.shape == model.reward.shape(mdp)]
         usable = (
             isinstance(world.solver, Elimination)
-            and not world.moves.spilled_from.size
             and mdp.n_states >= SMALLEST
             and target.size <= LARGEST_MATRIX
             and len(blocks) == 1  # a scale for each state would make a funnel of each value
@@ -101,12 +101,14 @@ class ValueSpace:
     def steering(
         self, y: Array, softness: Softness
     ) -> tuple[tuple[Array, tuple[Array, Array]], Array]:
-        """Return a cheap stand-in for the log density, its likelihood and error, and its gradient."""
+        """Return a cheap stand-in for the log density, with its likelihood, error and gradient."""
 
         def density(y: Array) -> tuple[Array, tuple[Array, Array]]:
             mapped, weights = self._map(y, softness)
             found = self.target.run(mapped.point, _Given(*mapped.values.values()))
-            jacobian = mapped.log_jacobian + self.cycles.log_determinant(weights)
+            jacobian = mapped.log_jacobian + self.cycles.log_determinant(
+                dynamics_of(self.mdp).moves, weights
+            )
             return found.log_density + jacobian, (found.log_likelihood, mapped.error)
 
         return jax.value_and_grad(density, has_aux=True)(y)
@@ -116,8 +118,8 @@ class ValueSpace:
         span, kind = self.block.span, self.block.kind
 
         def reward_at(entries: Any) -> tuple[Array, dict[str, Problem]]:
-            planner = _Given(y[span])
-            return self.target.run(y.at[span].set(entries), planner).sites[
+            planner = _Given(jnp.zeros(self.mdp.n_states))
+            return self.target.run(y.at[span].set(jnp.ravel(entries)), planner).sites[
                 "reward"
             ], planner.problems
 
@@ -129,17 +131,32 @@ class ValueSpace:
         # Values are measured in the prior's own scale, so a scale * noise prior stays non-centred.
         stretch = top - base
         unit = jnp.sqrt(jnp.mean(stretch**2))
-        v = unit * y[span]
-        temperature = jnp.maximum(getattr(problem.backup, "temperature", 0), unit * softness.choice)
-        backed_up, weights = replace(problem, backup=SoftMax(temperature)).linearise(v)
-        share = (v - backed_up) / stretch  # of the way from `base` to `top`
+        least = unit * softness.choice
+        backup = SoftMax(jnp.maximum(getattr(problem.backup, "temperature", 0), least))
+        given = unit * y[span].reshape(self.block.shape)
+        v, extra, weights = _read_off(replace(problem, backup=backup), given)
+        share = extra / stretch  # of the way from `base` to `top`
         entries, log_slope = _unconstrain(share, softness.bound * unit / jnp.abs(stretch), kind)
         log_jacobian = (log_slope + jnp.log(unit / jnp.abs(stretch))).sum()
         inside = (kind == "real") | (jnp.abs(share - 0.5) < 0.45)
         miss = jnp.where(inside, (reward_at(entries)[0] - base) / stretch - share, 0)
         return Mapped(
-            y.at[span].set(entries), log_jacobian, {name: v}, jnp.abs(miss).max()
+            y.at[span].set(jnp.ravel(entries)), log_jacobian, {name: v}, jnp.abs(miss).max()
         ), weights
+
+
+def _read_off(problem: Problem, given: Array) -> tuple[Array, Array, Array]:
+    """Return V, the extra reward that makes `given` the problem's V or Q, and its transitions."""
+    if given.ndim == 1:
+        backed_up, weights = problem.linearise(given)
+        return given, given - backed_up, weights
+    world, q = problem.dynamics, given.T
+    chosen = problem.backup.value(jnp.where(world.available, q, -jnp.inf))
+    v = jnp.where(world.terminal, problem.payoff.final, chosen)
+    paid = world.available & ~world.terminal  # the other entries stand for themselves
+    extra = q - jnp.where(paid, problem.update(world.moves.ahead(v))[0], 0)
+    payoff = replace(problem.payoff, step=problem.payoff.step + extra)
+    return v, extra.T, replace(problem, payoff=payoff).linearise(v)[1]
 
 
 def _unconstrain(share: Array, width: Array, kind: str) -> tuple[Array, Array]:

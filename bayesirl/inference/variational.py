@@ -27,7 +27,7 @@ def fit_vi(
     for n in range(iterations):
         noise = np.kron([[1], [-1]], rng.normal(size=(PAIRS, target.size)))
         found = target.gather(mean + noise @ root.T, "gradient", "log_likelihood")
-        # The difference of the two scores vanishes, with its noise, where the posterior is Gaussian.
+        # The two scores' difference vanishes, with its noise, if the posterior is Gaussian.
         residual = found["gradient"] @ root + noise
         usable = np.isfinite(residual.sum(axis=1) + found["log_likelihood"])
         residual = np.where(usable[:, None], residual, 0) / max(usable.sum(), 1)

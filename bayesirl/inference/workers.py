@@ -82,8 +82,8 @@ def _run(kernel: Kernel, state: Any, tuning: Any, leg: Leg, lane: int) -> tuple[
     devices, parts = jax.local_devices(), []
     device = devices[lane % len(devices)]
     with jax.default_device(device):
-        for done in range(0, leg.count, BUFFER):
-            part = leg._replace(first=leg.first + done, count=min(BUFFER, leg.count - done))
+        for done in range(0, leg.length, BUFFER):
+            part = leg._replace(first=leg.first + done, length=min(BUFFER, leg.length - done))
             state, history = kernel.advance(state, tuning, part, device)
             parts.append(history)
     return state, join(parts, axis=1)

@@ -105,13 +105,14 @@ def _fixed_point(problem: Problem, start: Array) -> tuple[Array, Any, Array]:
 
     # Undiscounted values are the limit of discounted ones. Approaching it keeps every linear
     # system regular, values a cycle that pays nothing at 0, and shows divergence as growth.
-    def approach(v: Array, discount: Array) -> tuple[Array, tuple[Array, Any, Array]]:
+    def approach(v: Array, discount: Array) -> tuple[Array, Any]:
         found = _newton(replace(problem, discount=discount), v)
         return found[0], found
 
     eps = float(jnp.finfo(start.dtype).eps)
     discounts = jnp.array([1 - eps**power for power in (0.25, 0.55, 0.8)], start.dtype)
-    v, (path, factors, converged) = jax.lax.scan(approach, start, discounts)
+    v, found = jax.lax.scan(approach, start, discounts)
+    path, factors, converged = found
     early, late = jnp.abs(jnp.diff(path, axis=0)).max(axis=1)
     settled = late <= 0.1 * early + 10 * tolerance(v.dtype) * (1 + jnp.abs(path[0]).max())
     return v, jax.tree.map(lambda x: x[-1], factors), converged.all() & settled

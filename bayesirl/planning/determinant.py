@@ -16,7 +16,7 @@ class ShortCycles(NamedTuple):
     It is exact where the moves form a star, and leaves out cycles of three or more states.
     """
 
-    stays: Bool[Array, "slot #action state"]
+    stays: Bool[Array, "slot #action page"]
     pair_of_move: Int[
         Array, "slot #action state"
     ]  # a position in the flat [neighbour, state] table
@@ -24,9 +24,9 @@ class ShortCycles(NamedTuple):
 
     @classmethod
     def of(cls, moves: Moves) -> "ShortCycles":
-        """Index the two-way pairs of states. No state's successors may spill over its page."""
+        """Index the two-way pairs of states."""
         n_states, target = moves.n_states, np.asarray(moves.successors)
-        source = np.broadcast_to(np.arange(n_states), target.shape)
+        source = np.broadcast_to(moves.owner, target.shape)
         stays = target == source
         graph = sparse.csr_array(
             (np.ones((~stays).sum()), (source[~stays], target[~stays])), shape=(n_states, n_states)
@@ -45,11 +45,12 @@ class ShortCycles(NamedTuple):
         found = end - table[source.ravel(), target.ravel()].reshape(target.shape)
         return cls(stays, found.astype(np.int32), reverse.reshape(-1, n_states).astype(np.int32))  # type: ignore[arg-type]
 
-    def log_determinant(self, weights: Float[Array, "slot #action state"]) -> Float[Array, ""]:
-        pivots = 1 - jnp.where(self.stays, weights, 0).sum(axis=(0, 1))
+    def log_determinant(self, moves: Moves, weights: Array) -> Float[Array, ""]:
+        pivots = 1 - moves.total(jnp.where(self.stays, weights, 0).sum(axis=(0, 1))[None])[0]
         if not self.reverse.size:
             return jnp.log(pivots).sum()
-        onward = jnp.zeros(self.reverse.size + 1).at[self.pair_of_move].add(weights / pivots)
-        returns = onward[:-1].reshape(self.reverse.shape) * take(onward, self.reverse)
+        flat = jnp.zeros(self.reverse.size).at[self.pair_of_move].add(weights, mode="drop")
+        onward = flat.reshape(self.reverse.shape) / pivots
+        returns = onward * take(jnp.append(onward, 0), self.reverse)
         # Each state's chance of no return in two steps; the root undoes counting each pair twice.
         return jnp.log(pivots * (1 - returns.sum(0)) / jnp.sqrt((1 - returns).prod(0))).sum()

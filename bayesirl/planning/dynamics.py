@@ -89,7 +89,7 @@ def _products_needed(mdp: MDP, graph: sparse.csr_array) -> int:
 
 def _levels(graph: sparse.csr_array, terminal: NDArray[np.bool_]) -> list[NDArray[np.int64]]:
     """Group non-terminal states by their longest way to the end; empty if there is a cycle."""
-    solved, levels = terminal.copy(), []
+    solved, levels = terminal.copy(), list[NDArray[np.int64]]()
     while not solved.all():
         ready = np.flatnonzero(~solved & (graph @ ~solved == 0))
         if not ready.size or len(levels) == DEEPEST_PASS:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import register_dataclass
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 from numpy.typing import NDArray
 
 from bayesirl.checks import finite_array
@@ -30,7 +31,7 @@ class Payoff:
         mdp.check_reward_shape(reward.shape)
         reward = unshared(reward)
         if reward.ndim == 1:
-            return cls(reward[None], reward)  # type: ignore[arg-type]
+            return cls(reward[None], reward)
         nothing = np.zeros(mdp.n_states, reward.dtype)
         if reward.ndim == 2:
             return cls(reward.T, nothing)  # type: ignore[arg-type]
@@ -42,7 +43,7 @@ class Payoff:
         return Payoff(self.step + other.step, self.final + other.final)
 
 
-def known_reward(mdp: MDP, name: str, reward: ArrayLike) -> NDArray[np.float64]:
+def known_reward(mdp: MDP, name: str, reward: Any) -> NDArray[np.float64]:
     """Check a reward given as numbers. Entries for choices that cannot be made are ignored."""
     table = np.array(reward, dtype=np.float64)
     mdp.check_reward_shape(table.shape, name)

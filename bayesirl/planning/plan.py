@@ -88,8 +88,8 @@ def occupancy(mdp: MDP, policy: ArrayLike) -> Float[Array, " state"]:
     >>> occupancy(mdp, [[1], [1]])
     array([1., 1.])
     """
-    table = policy if _is_traced(policy) else _known_policy(mdp, policy)
-    backup = Follow(table.swapaxes(-1, -2))  # type: ignore[union-attr,arg-type]
+    table: Any = policy if _is_traced(policy) else _known_policy(mdp, policy)
+    backup = Follow(table.swapaxes(-1, -2))
     # A reward of 1 makes the values finite exactly when the visits are.
     return _evaluate(_visits, mdp, np.ones(mdp.n_states), backup, None, unshared(mdp.initial))[0]
 
@@ -181,7 +181,7 @@ def _known_policy(mdp: MDP, policy: Any) -> Any:
     totals = (table * mdp.available).sum(axis=-1)
     wrong = ((np.abs(totals - 1) > SUM_TOLERANCE) | (table.min(axis=-1) < 0)) & ~mdp.terminal
     if wrong.any():
-        place = tuple(np.argwhere(wrong)[0])
+        place = tuple(np.argwhere(wrong)[0].tolist())
         raise ValueError(
             f"In state {mdp.states[place[-1]]!r} the policy is {table[place]}. "
             "Give probabilities that sum to 1 over the available actions."

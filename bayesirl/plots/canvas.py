@@ -22,7 +22,7 @@ MOST_TICKS = 40
 
 def grid_of(idata: xr.DataTree) -> NDArray[np.int64] | None:
     """Return the MDP's ``[row, column]`` map, if it has one."""
-    return idata["mdp"]["grid"].values if "mdp" in idata and "grid" in idata["mdp"] else None
+    return np.asarray(idata["mdp"]["grid"]) if "mdp" in idata and "grid" in idata["mdp"] else None
 
 
 def cells(grid: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -44,7 +44,7 @@ def draw_map(ax: Axes, idata: xr.DataTree, values: NDArray[Any], **style: Any) -
     grid: Any = grid_of(idata)
     colours = plt.get_cmap(style.pop("cmap")).with_extremes(bad="0.55")
     image = ax.imshow(np.where(grid >= 0, values[grid], np.nan), cmap=colours, **style)
-    corners = np.transpose(cells(grid))[idata["mdp"]["terminal"].values] - 0.46
+    corners = np.transpose(cells(grid))[np.asarray(idata["mdp"]["terminal"])] - 0.46
     frames = [Rectangle(corner, 0.92, 0.92) for corner in corners]
     for colour, width in (("white", 2.6), ("black", 1.0)):
         ax.add_collection(PatchCollection(frames, facecolor="none", edgecolor=colour, lw=width))
@@ -86,5 +86,5 @@ def caption(ax: Axes, notes: list[str], *, own_figure: bool) -> None:
     if text and own_figure:
         ax.figure.supxlabel(text, **style)
     elif text:
-        below = {"xycoords": ("axes fraction", ax.xaxis.label), "textcoords": "offset points"}
+        below: Any = {"xycoords": ("axes fraction", ax.xaxis.label), "textcoords": "offset points"}
         ax.annotate(text, (0.5, 0), (0, -4), ha="center", va="top", **below, **style)

@@ -71,7 +71,8 @@ def plot_reward(
         notes = _maps(axes, idata, draws, known, prob, var_name)
     else:
         size = (float(np.clip(3 + 0.3 * draws[0].size, 6, 11)), 4.4)
-        axes = np.ravel(plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax)
+        chosen: Any = plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
+        axes = np.ravel(chosen)
         _intervals(axes[0], idata, variable, draws, known, prob, violins=kind == "violin")
         notes = []
     blind = read_json(idata, "identifiability")
@@ -138,7 +139,7 @@ def _intervals(
     count, groups = draws.shape[1:]
     used = np.ones((count, groups), dtype=bool)
     if dims == ("state", "action") and "mdp" in idata:  # the other entries are never paid
-        used = idata["mdp"]["available"].values & ~idata["mdp"]["terminal"].values[:, None]
+        used = np.asarray(idata["mdp"]["available"] & ~idata["mdp"]["terminal"])
     places = np.arange(count)[:, None] + 0.7 * (np.arange(groups) - (groups - 1) / 2) / groups
     dot = float(np.clip(300 / used.sum(), 1.5, 5))
     for group in range(groups):
