@@ -60,7 +60,7 @@ class Reward(ABC):
         """Declare the prior's sites, avoiding the names `taken`, and return the reward."""
         shape = tuple(map(len, self.labels(mdp).values()))
         if isinstance(self.prior, Distribution):
-            parameters = numpyro.sample(self.site, self._expanded(self.prior, shape))
+            parameters = numpyro.sample(self.site, self._expanded(unshared(self.prior), shape))
         else:
             parameters = self._call(shape, {*taken, "reward", self.site})
         reward = self.table(jnp.asarray(parameters, float))

@@ -94,6 +94,15 @@ def test_numpyros_own_tools_accept_a_model():
         Predictive(tiny(birl.Flat()), num_samples=2)(jax.random.key(0))
 
 
+def test_a_float32_trace_of_a_model_does_not_round_its_fit():
+    centre = np.array([1 + 1e-9, 1 / 3])
+    reward = birl.LinearReward(np.diag(centre), dist.Normal(centre, 1e-7))
+    model = birl.Model(TWO_STATES, reward, birl.Choices(FEW_STEPS, birl.SoftOptimal()))
+    in_float32 = jax.jit(lambda w: log_density(model, (), {}, {"weights": w})[0])
+    in_float32(jnp.ones(2))
+    assert_allclose(point(birl.fit(model, "map")), centre**2, rtol=1e-11)
+
+
 def test_a_priors_site_may_be_called_reward():
     def same(shape):
         return numpyro.sample("reward", dist.Normal(1, 1).expand(shape))

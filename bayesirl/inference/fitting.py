@@ -23,7 +23,7 @@ from bayesirl.inference.result import build_result
 from bayesirl.inference.size import reserve_planning
 from bayesirl.inference.smc import fit_smc
 from bayesirl.inference.starts import PRIOR_DRAWS, prior_mass_removed, undiscounted
-from bayesirl.inference.target import Target
+from bayesirl.inference.target import Target, counting
 from bayesirl.inference.value_hmc import ValueHmc
 from bayesirl.inference.value_space import ValueSpace
 from bayesirl.inference.variational import fit_vi
@@ -111,7 +111,9 @@ def fit_quietly(
             kernel = _SAMPLERS[method](Target(model), **_taken_by(_SAMPLERS[method], options))
             outcome = run_chains(kernel, rng, **_taken_by(run_chains, options))
         else:
-            outcome = _OTHERS[method](model, rng, **_taken_by(_OTHERS[method], options))
+            settings = _taken_by(_OTHERS[method], options)
+            with counting(method, show=progress and "progress" not in settings):
+                outcome = _OTHERS[method](model, rng, **settings)
         if undiscounted(outcome.target):
             _report_truncation(outcome, rng)
         return build_result(outcome, seed)
@@ -136,7 +138,7 @@ def check_request(model: Any, method: str, options: dict[str, Any]) -> None:
         raise TypeError(f"Method {method!r} has no setting {name!r}. It takes {valid}.")
     if not isinstance(options.get("executor"), Executor | None):
         raise TypeError(
-            "executor must be a concurrent.futures.Executor; for Dask, client.get_executor()."
+            "executor must be a concurrent.futures.Executor; for Dask, client.get_executor(pure=False)."
         )
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
 from numpyro import handlers
+from tqdm import tqdm
 
 from bayesirl.compiler import compiled
 from bayesirl.evidence import Planner
@@ -25,6 +28,7 @@ Vector = NDArray[np.float64]
 Values = dict[str, Any]  # each planning problem's state values, from which the next solve starts
 
 BATCH_BYTES = 2**24
+_BAR: ContextVar[Any] = ContextVar("bar", default=None)
 
 
 class Evaluation(NamedTuple):
@@ -55,6 +59,7 @@ class Target:
         self.size = self.blocks[-1].span.stop
         self.cold = {name: np.zeros(found.shape) for name, found in planner.found.items()}
         self._values: Values = self.cold
+        self._bar = _BAR.get()
         #: Why there is no gradient, if there is none.
         self.no_gradient = next(
             (f"{b.name!r} is discrete" for b in self.blocks if b.kind == "discrete"), None
@@ -79,6 +84,7 @@ class Target:
         """Run the model at one point, starting the planner from the last point's values."""
         found = _one(self.program, np.asarray(x, dtype=np.float64), self._values)
         self._values = found.values
+        self._tick(1)
         return found
 
     def each(self, points: Vector, *fields: str, sites: Sequence[str] = ()) -> Iterator[Any]:
@@ -91,6 +97,7 @@ class Target:
             padded = np.pad(part, ((0, batch - len(part)), (0, 0)))
             found, rows = _many(self.program, padded, len(part), values, wanted)
             values = found or values
+            self._tick(len(part))
             yield jax.tree.map(itemgetter(slice(len(part))), jax.device_get(rows))
 
     def gather(self, points: Vector, *fields: str, sites: Sequence[str] = ()) -> Any:
@@ -155,6 +162,10 @@ class Target:
         else:
             self.function()
 
+    def _tick(self, evaluations: int) -> None:
+        if self._bar is not None:
+            self._bar.update(evaluations)
+
     def _declare(self, planner: Planner) -> dict[str, Array]:
         if self.model:
             return self.model.log_terms(planner)
@@ -178,6 +189,17 @@ class Target:
             return density(x)[1]
         gradient, found = jax.grad(density, has_aux=True)(x)
         return found._replace(gradient=gradient)
+
+
+@contextmanager
+def counting(label: str, *, show: bool) -> Iterator[None]:
+    """Show the evaluations of targets made within, for backends whose length is not known."""
+    with tqdm(desc=label, unit=" evaluations", disable=not show, delay=2) as bar:
+        token = _BAR.set(bar)
+        try:
+            yield
+        finally:
+            _BAR.reset(token)
 
 
 def _scaled(site: Site, density: Array) -> Array:
