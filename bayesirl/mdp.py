@@ -160,7 +160,7 @@ class MDP:
     def _stochastic(self, matrix: sparse.csr_array) -> sparse.csr_array:
         """Empty the ignored rows, check the others, and make them sum to exactly 1."""
 
-        def place(row: int) -> str:
+        def place(row: Any) -> str:
             state, action = divmod(int(row), self.n_actions)
             return f"State {self.states[state]!r}, action {self.actions[action]!r}"
 
@@ -185,7 +185,7 @@ class MDP:
                 else "Divide each row by its sum, and check the axes: [state, action, next_state]."
             )
             raise ValueError(
-                f"{place(int(bad[0]))}: transition probabilities sum to {totals[bad[0]]:.8g}, not 1. "
+                f"{place(bad[0])}: transition probabilities sum to {totals[bad[0]]:.8g}, not 1. "
                 + way_out
             )
         matrix.data /= np.repeat(totals, np.diff(matrix.indptr))

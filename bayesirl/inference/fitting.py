@@ -138,7 +138,7 @@ def check_request(model: Any, method: str, options: dict[str, Any]) -> None:
         raise TypeError(f"Method {method!r} has no setting {name!r}. It takes {valid}.")
     if not isinstance(options.get("executor"), Executor | None):
         raise TypeError(
-            "executor must be a concurrent.futures.Executor; for Dask, client.get_executor(pure=False)."
+            "executor must be a concurrent.futures.Executor, such as Dask's client.get_executor()."
         )
 
 
