@@ -16,7 +16,7 @@ from problems import FEW_STEPS, TWO_STATES, point, run_python, tiny
 from threadpoolctl import threadpool_info
 
 import bayesirl as birl
-from bayesirl.inference import nuts, workers
+from bayesirl.inference import nuts, policywalk, workers
 
 short_runs = pytest.mark.filterwarnings("ignore::bayesirl.ConvergenceWarning")
 
@@ -136,9 +136,8 @@ def test_an_optimiser_that_stops_early_says_so():
 
 
 def test_a_default_run_extends_itself_until_it_converges(monkeypatch):
-    monkeypatch.setattr(nuts.Nuts, "draws", 100)
-    monkeypatch.setattr(nuts.Nuts, "chains", 3)
-    idata = birl.fit(tiny(agent=birl.Boltzmann(3)), "nuts")
+    monkeypatch.setattr(policywalk, "settled_step", lambda _: 0.1)  # far too short
+    idata = birl.fit(tiny(), "policywalk")
     assert idata.attrs["thinning"] > 1
     assert birl.summary(idata)["ess_bulk"].min() >= 400
 
@@ -219,7 +218,7 @@ def test_a_direction_that_a_flat_prior_leaves_free_is_caught(case):
         birl.fit(model, "map")
 
 
-@pytest.mark.parametrize("scale", [1e-5, 1e5])
+@pytest.mark.parametrize("scale", [1e-8, 1e-5, 1e5])
 def test_the_units_of_a_feature_do_not_matter(scale):
     plain, scaled = (birl.summary(birl.fit(flat_weights([[0], [s]]), "map")) for s in (1, scale))
     assert_allclose(scaled * scale, plain, rtol=1e-4)

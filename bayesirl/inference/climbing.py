@@ -30,10 +30,12 @@ def climb(
 ) -> Summit:
     """Climb until a fresh start from the best point adds less than `gain` to the log density."""
     objective = _Objective(density, start)
-    used = 0
+    used, precise = 0, gain < 1e-6
+    # In large units every slope is small, so a precise climb must also flatten its first one.
+    flattened = 1e-6 * objective.slope(bounds) if precise else np.inf
     while used < iterations:
         before = objective.height
-        level = 1e-6 + 1e-8 * min(abs(before), 1e5)  # a slope that rounding could hide
+        level = min(1e-6 + 1e-8 * min(abs(before), 1e5), flattened)  # what rounding could hide
         options = {"maxiter": iterations - used, "ftol": gain / 100 / (1 + abs(before))}
         more = {"gtol": level / 10, "maxcor": 20, "maxls": 40, "maxfun": 10 * iterations}
         found = minimize(
@@ -47,7 +49,7 @@ def climb(
         used += max(found.nit, 1)
         if objective.slope(bounds) < level:
             return Summit(objective.x, objective.height, True, used)
-        if len(start) <= LARGEST_DENSE and gain < 1e-6 and used < iterations:
+        if len(start) <= LARGEST_DENSE and precise and used < iterations:
             # Limited memory stalls on a ridge of kinks, which a full quasi-Newton matrix follows.
             options = {"maxiter": min(iterations - used, 10 * len(start) + 50), "ftol": gain / 1000}
             found = minimize(

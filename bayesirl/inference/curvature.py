@@ -57,7 +57,8 @@ def covariance_root(density: Density, x: Vector, hessian: Vector | None = None) 
 
 def narrow_hessian(density: Density, x: Vector) -> Vector:
     """Return minus the Hessian, column by column and not made symmetric."""
-    return secants(density, x, 1e-5 * np.eye(len(x))) / 1e-5
+    steps = 1e-5 * np.maximum(np.abs(x), 1)
+    return secants(density, x, np.diag(steps)) / steps
 
 
 def _spectrum(precision: Vector) -> tuple[Vector, Vector, Vector]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesirl.checks import whole_number
 from bayesirl.inference.approximation import gaussian_outcome
-from bayesirl.inference.curvature import covariance_root, narrow_hessian, whitening
+from bayesirl.inference.curvature import narrow_hessian, whitening
 from bayesirl.inference.flatness import free_direction, plainly_free, refuse_improper
 from bayesirl.inference.mode import ITERATIONS, find_mode, is_smooth, polish, unsettled
 from bayesirl.inference.outcome import Outcome
@@ -31,11 +31,9 @@ def fit_laplace(
     mode = summit.x
     hessian = narrow_hessian(target, mode) if is_smooth(target, mode) else None
     refuse_improper(free_direction(target, mode, hessian))
-    root = None if hessian is None else covariance_root(target, mode, hessian)
+    mode, root = (mode, None) if hessian is None else polish(target, mode, hessian, None)
     if root is None:  # on a kink there is no second derivative, so average over the bulk
         root = whitening(target, mode, smooth=False)
-    else:
-        mode = polish(target, mode, root)
     outcome = gaussian_outcome("laplace", target, mode, root, draws, rng)
     outcome.problems += unsettled(summit)
     return outcome

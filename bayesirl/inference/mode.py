@@ -41,9 +41,7 @@ def fit_map(
     hessian = narrow_hessian(target, x) if smooth and summit.settled and not free else None
     if summit.settled:
         free = free or free_direction(target, x, hessian)
-    root = None if hessian is None or free else covariance_root(target, x, hessian)
-    if root is not None:
-        x = polish(target, x, root)
+    x, root = (x, None) if hessian is None or free else polish(target, x, hessian, bounds)
 
     outcome = Outcome("map", target, x[None, None], problems=unsettled(summit))
     outcome.attrs["iterations"] = summit.iterations
@@ -98,12 +96,28 @@ def is_smooth(target: Target, x: Vector) -> bool:
     return bool(np.linalg.norm(far - 4 * near) <= 0.1 * np.linalg.norm(far))
 
 
-def polish(target: Target, x: Vector, root: Vector) -> Vector:
-    """Take a Newton step, which still gains digits when the density's own have run out."""
-    before = root.T @ target(x)[1]
-    height, after = target(x + root @ before)
-    closer = np.isfinite(height) and np.linalg.norm(root.T @ after) < np.linalg.norm(before) < 0.1
-    return x + root @ before if closer else x
+def polish(
+    target: Target, x: Vector, hessian: Vector, bounds: Vector | None
+) -> tuple[Vector, Vector | None]:
+    """Finish a smooth climb in units of standard deviations. Return it with `covariance_root`."""
+    root: Any = covariance_root(target, x, hessian)
+
+    def whitened(z: Vector) -> tuple[float, Vector]:
+        point = x + root @ z
+        if bounds is not None and np.any(np.clip(point, *bounds.T) != point):
+            return -np.inf, np.zeros_like(z)
+        height, gradient = target(point)
+        return height, gradient @ root
+
+    for _ in range(5):
+        if root is None:
+            break
+        step = whitened(np.zeros_like(x))[1]
+        if np.linalg.norm(step) < 1e-4:  # Newton gains digits after the density's have run out
+            return x + root @ step * np.isfinite(whitened(step)[0]), root
+        x = x + root @ climb(whitened, np.zeros_like(x)).x
+        root = covariance_root(target, x)
+    return x, root
 
 
 def _height(summit: Summit) -> float:
