@@ -91,7 +91,7 @@ def is_smooth(target: Target, x: Vector) -> bool:
     """Whether the gradient is continuous around `x`, as far as one probe can tell."""
     if target.model is not None and not target.model.smooth:
         return False
-    step = 1e-6 * np.cos(np.arange(target.size))
+    step = 1e-6 * np.maximum(np.abs(x), 1) * np.cos(np.arange(target.size))
     near, far = (target(x + k * step)[1] - target(x - k * step)[1] for k in (1, 4))
     return bool(np.linalg.norm(far - 4 * near) <= 0.1 * np.linalg.norm(far))
 
