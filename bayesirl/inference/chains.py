@@ -72,7 +72,7 @@ def run_chains(
 
 class _Run:
     def __init__(self, crew: Crew, chains: int, rng: np.random.Generator, bar: Any) -> None:
-        self.crew, self.kernel, self.bar, self.chains = crew, crew.kernel, bar, chains
+        self.crew, self.kernel, self.bar = crew, crew.kernel, bar
         self.states, self.tuning = self.kernel.begin(chains, rng)
         self.seeds = rng.integers(2**62, size=len(self.states)).tolist()
         self.done, self.pace = 0, 1  # transitions made, and how many make a leg
@@ -102,7 +102,7 @@ class _Run:
         end, pending = self.done + draws * self.stride, list[History]()
         while self.done < end:
             history = self._leg(end - self.done, -1)
-            pending.append({k: v[: self.chains] for k, v in history.items() if k[0] != "_"})
+            pending.append({k: v for k, v in history.items() if k[0] != "_"})
             thinned, rest = _thin(join(pending, axis=1), self.stride)
             pending = [rest]
             self.parts += [thinned] if thinned["point"].shape[1] else []

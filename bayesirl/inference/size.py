@@ -6,6 +6,7 @@ from typing import Any
 import psutil
 
 from bayesirl.inference.target import Target
+from bayesirl.mdp import MDP
 from bayesirl.model import Model
 
 #: A derived array with more entries than this is left out of a result, and computed on demand.
@@ -16,8 +17,8 @@ MOST_WORK = 2_000_000_000
 
 def planning_entries(model: Any) -> int:
     """Count the transition entries of all the model's planning problems, at every step."""
-    worlds = [piece.mdp for piece in model.evidence.values()] if isinstance(model, Model) else []
-    return sum(mdp.transitions.nnz * (mdp.horizon or 1) for mdp in worlds if mdp is not None)
+    worlds = _worlds(model)
+    return sum(mdp.transitions.nnz * (mdp.horizon or 1) for mdp in worlds)
 
 
 def affordable(target: Target, draws: int) -> bool:
@@ -47,12 +48,15 @@ def reserve(target: Target, *, draws: int, matrices: int = 0, copies: int = 1) -
     )
 
 
+def _worlds(model: Any) -> list[MDP]:
+    pieces = model.evidence.values() if isinstance(model, Model) else ()
+    return [piece.mdp for piece in pieces if piece.mdp is not None]
+
+
 def _planning_bytes(model: Any) -> int:
-    worlds = [piece.mdp for piece in model.evidence.values()] if isinstance(model, Model) else []
-    tables = sum(
-        m.n_states * m.n_actions * (8 * m.horizon if m.horizon else 16) for m in worlds if m
-    )
-    return 8 * (tables + sum(6 * mdp.transitions.nnz for mdp in worlds if mdp))
+    worlds = _worlds(model)
+    tables = sum(m.n_states * m.n_actions * (8 * m.horizon if m.horizon else 16) for m in worlds)
+    return 8 * (tables + sum(6 * mdp.transitions.nnz for mdp in worlds))
 
 
 def _require(needed: int, what: str, way_out: str) -> None:

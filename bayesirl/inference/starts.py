@@ -35,9 +35,10 @@ def settle(target: Target, chains: int, rng: np.random.Generator) -> Start:
     if target.no_gradient:
         return Start(points, identity(target.size))
     smooth = target.model is not None and target.model.smooth
-    start, mode = around_modes(target, points, ~hyperparameters(target), rng, smooth=smooth)
+    held = hyperparameters(target)
+    start, mode = around_modes(target, points, ~held, rng, smooth=smooth)
     if any(block.improper for block in target.blocks):
-        mode = mode if hyperparameters(target).any() else climb(target, mode).x
+        mode = mode if held.any() else climb(target, mode).x
         refuse_improper(free_direction(target, mode))
     return start
 
