@@ -6,17 +6,28 @@ from typing import TYPE_CHECKING, Any
 from bayesirl import priors, worlds
 from bayesirl.agents import Agent, Boltzmann, SoftOptimal
 from bayesirl.demonstrations import Demonstrations
-from bayesirl.evidence import Choices, Evidence
+from bayesirl.evidence import (
+    Choices,
+    Evidence,
+    Judgement,
+    Preferences,
+    RankedExperts,
+    Ranking,
+    Ratings,
+    RWSDMatch,
+    Scores,
+)
 from bayesirl.mdp import MDP
 from bayesirl.model import Model
 from bayesirl.planning import Plan, occupancy, plan, simulate
 from bayesirl.priors import Flat
+from bayesirl.ranks import rank_difference, rwsd
 from bayesirl.rewards import LinearReward, Reward, StateActionReward, StateReward
 from bayesirl.version import __version__
 
 if TYPE_CHECKING:
     from bayesirl import datasets
-    from bayesirl.analysis import best_action_probability, reward_draws, summary
+    from bayesirl.analysis import best_action_probability, return_draws, reward_draws, summary
     from bayesirl.inference import (
         ConvergenceWarning,
         fit,
@@ -24,7 +35,7 @@ if TYPE_CHECKING:
         log_likelihood,
     )
     from bayesirl.io import read_demonstrations, read_mdp
-    from bayesirl.plots import plot_policy, plot_reward
+    from bayesirl.plots import plot_policy, plot_ranks, plot_reward, plot_violins
 
 # These need pandas, xarray, ArviZ or matplotlib, so they load on first use.
 _LAZY = {
@@ -35,9 +46,12 @@ _LAZY = {
     "fit_many": "inference",
     "log_likelihood": "inference",
     "plot_policy": "plots",
+    "plot_ranks": "plots",
     "plot_reward": "plots",
+    "plot_violins": "plots",
     "read_demonstrations": "io",
     "read_mdp": "io",
+    "return_draws": "analysis",
     "reward_draws": "analysis",
     "summary": "analysis",
 }
@@ -51,10 +65,17 @@ __all__ = [
     "Demonstrations",
     "Evidence",
     "Flat",
+    "Judgement",
     "LinearReward",
     "Model",
     "Plan",
+    "Preferences",
+    "RWSDMatch",
+    "RankedExperts",
+    "Ranking",
+    "Ratings",
     "Reward",
+    "Scores",
     "SoftOptimal",
     "StateActionReward",
     "StateReward",
@@ -67,11 +88,16 @@ __all__ = [
     "occupancy",
     "plan",
     "plot_policy",
+    "plot_ranks",
     "plot_reward",
+    "plot_violins",
     "priors",
+    "rank_difference",
     "read_demonstrations",
     "read_mdp",
+    "return_draws",
     "reward_draws",
+    "rwsd",
     "simulate",
     "summary",
     "worlds",

@@ -1,5 +1,6 @@
 """Checks on users' arguments that several layers share."""
 
+from collections.abc import Hashable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
@@ -16,15 +17,25 @@ def whole_number(name: str, value: Any, *, least: int = 1) -> int:
 
 
 def number_or_prior(
-    name: str, value: Any, *, high: float = np.inf, allow_zero: bool = True
-) -> float | Distribution:
-    """Return a non-negative setting: a known number, or a prior that stays within its range."""
+    name: str, value: Any, *, high: float = np.inf, allow_zero: bool = True, each: int | None = None
+) -> Any:
+    """Return a non-negative setting: a known number, or a prior that stays within its range.
+
+    With `each`, it may also be that many numbers, or a prior of that length.
+    """
+    shapes = [(), (each,)] if each else [()]
+    if each and not isinstance(value, Distribution) and np.ndim(value):
+        if np.shape(value) not in shapes:
+            raise ValueError(f"{name} has shape {np.shape(value)}. Give one number, or {each}.")
+        return np.array([number_or_prior(name, x, high=high, allow_zero=allow_zero) for x in value])
     span = f"{'[' if allow_zero else '('}0, {high:g}{']' if high < np.inf else ')'}"
     if isinstance(value, Distribution):
-        lowest = getattr(value.support, "lower_bound", -np.inf)
-        highest = getattr(value.support, "upper_bound", np.inf)
-        if value.shape() != ():
-            raise ValueError(f"The prior on {name} must be scalar; it has shape {value.shape()}.")
+        support = getattr(value.support, "base_constraint", value.support)
+        lowest = np.min(getattr(support, "lower_bound", -np.inf))
+        highest = np.max(getattr(support, "upper_bound", np.inf))
+        if value.shape() not in shapes:
+            wanted = f"scalar or of length {each}" if each else "scalar"
+            raise ValueError(f"The prior on {name} must be {wanted}; it has shape {value.shape()}.")
         if lowest < 0 or highest > high:
             example = "Gamma(2, 1)" if high == np.inf else "Beta(9, 1)"
             raise ValueError(
@@ -37,6 +48,13 @@ def number_or_prior(
     if not (np.isfinite(value) and 0 <= value <= high and (allow_zero or value > 0)):
         raise ValueError(f"{name} must lie in {span}; got {value}.")
     return float(value)
+
+
+def known_number(name: str, value: Any, *, allow_zero: bool = False) -> float:
+    """Return a positive setting that cannot be inferred."""
+    if isinstance(value, Distribution):
+        raise TypeError(f"{name} must be a number, not a prior: the data cannot tell it.")
+    return number_or_prior(name, value, allow_zero=allow_zero)
 
 
 def finite_array(name: str, values: ArrayLike) -> NDArray[np.float64]:
@@ -69,3 +87,11 @@ def distinct_labels(name: str, labels: Any, count: int) -> range | tuple[Any, ..
     if len(labels) != count:
         raise ValueError(f"{name} has {len(labels)} labels, but there are {count}. Give one each.")
     return labels
+
+
+def coordinate(labels: Sequence[Hashable]) -> NDArray[Any]:
+    """Return labels as netCDF can hold them: all whole numbers, all floats, or else text."""
+    if isinstance(labels, range):
+        return np.arange(labels.start, labels.stop, labels.step)
+    plain = set(map(type, labels)) in ({int}, {float})
+    return np.array(labels if plain else [str(label) for label in labels])

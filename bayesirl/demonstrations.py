@@ -25,8 +25,38 @@ class StepError(ValueError):
     problem: str
 
 
+class Rows:
+    """Episodes stored as one row for each step, episode after episode."""
+
+    lengths: Indices
+    ids: NDArray[Any]
+    agents: NDArray[Any] | None
+
+    @property
+    def episode_of_row(self) -> Indices:
+        """The position of each row's episode."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @property
+    def step_of_row(self) -> Indices:
+        """Each row's step, counted from its episode's first row."""
+        return np.arange(self.lengths.sum()) - np.repeat(self._starts, self.lengths)
+
+    def arrays(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
+        """Return what a saved result keeps, each array with its axis names."""
+        own = {"lengths": self.lengths, "ids": self.ids, "agents": self.agents}
+        return {name: (("episode",), array) for name, array in own.items() if array is not None}
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    @property
+    def _starts(self) -> Indices:
+        return np.cumsum(self.lengths) - self.lengths
+
+
 @dataclass(frozen=True, init=False, eq=False, repr=False)
-class Demonstrations:
+class Demonstrations(Rows):
     """Episodes of states and actions, as 0-based indices. Checked once, then frozen.
 
     ``len`` counts episodes, iterating yields ``(states, actions)``, and indexing with a slice,
@@ -91,24 +121,32 @@ class Demonstrations:
         return demos
 
     @property
-    def episode_of_row(self) -> Indices:
-        """The position of each row's episode."""
-        return np.repeat(np.arange(len(self)), self.lengths)
-
-    @property
-    def step_of_row(self) -> Indices:
-        """Each row's step, counted from its episode's first row."""
-        return np.arange(len(self.states)) - np.repeat(self._starts, self.lengths)
-
-    @property
     def n_decisions(self) -> int:
         """The number of observed actions."""
         return int(np.count_nonzero(self.actions != NO_ACTION))
 
+    def arrays(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
+        rows = {"states": self.states, "actions": self.actions}
+        return {name: (("row",), array) for name, array in rows.items()} | super().arrays()
+
+    def need_actions(self, who: str) -> None:
+        """Raise ValueError if only the states of some episode were seen."""
+        unseen = (self.actions[self._starts] == NO_ACTION) & (self.lengths > 1)
+        if unseen.any() or not self.n_decisions:
+            raise ValueError(
+                f"Episode {self.ids[unseen.argmax()]} has no actions, which {who} needs. "
+                "Give the actions, or leave the episode out."
+            )
+
+    def check_sizes(self, n_states: int, n_actions: int | None = None) -> None:
+        """Raise ValueError, naming the episode and step, if an index is too large."""
+        self._check_range("state", self.states, n_states)
+        if n_actions is not None:
+            self._check_range("action", self.actions, n_actions)
+
     def check(self, mdp: MDP) -> None:
         """Raise ValueError, naming the episode and step, unless `mdp` could produce these."""
-        self._check_range("state", self.states, mdp.n_states)
-        self._check_range("action", self.actions, mdp.n_actions)
+        self.check_sizes(mdp.n_states, mdp.n_actions)
         acted = self.actions != NO_ACTION
         continues = np.ones(len(self.states), dtype=bool)
         continues[self._starts + self.lengths - 1] = False
@@ -149,9 +187,6 @@ class Demonstrations:
                 f"{state(row + 1)}. If moves can slip, give that outcome some probability.",
             )
 
-    def __len__(self) -> int:
-        return len(self.lengths)
-
     def __iter__(self) -> Iterator[Episode]:
         for start, length in zip(self._starts, self.lengths, strict=True):
             actions = self.actions[start : start + length]
@@ -173,10 +208,6 @@ class Demonstrations:
 
     def __repr__(self) -> str:
         return f"Demonstrations({len(self)} episodes, {self.n_decisions} decisions)"
-
-    @property
-    def _starts(self) -> Indices:
-        return np.cumsum(self.lengths) - self.lengths
 
     def _store(self, states: Any, actions: Any, lengths: Any, agents: Any, ids: Any) -> None:
         lengths = _indices("lengths", lengths)
@@ -219,7 +250,7 @@ class Demonstrations:
             one_based = values.max() == count and not (values == 0).any()
             raise self._error(
                 row,
-                f"{kind} {values[row]} is out of range; the MDP's {kind}s are "
+                f"{kind} {values[row]} is out of range; the {kind}s are "
                 f"0 to {count - 1}. "
                 + ("These ids look 1-based: subtract 1." if one_based else "Correct the id."),
             )

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesirl.evidence.base import UNSEEN
 from bayesirl.model import Model
 
 
@@ -35,23 +36,35 @@ def blindness(model: Model) -> Blindness:
         change = (
             "adding the same amount to every reward"
             if np.ptp(first) == 0
+            else "adding the same amount to every terminal state's reward"
+            if first.min() == 0
             else f"adding c to terminal states' rewards and {first.min():.3g}·c to the others'"
         )
         shift = (
-            f"The data cannot fix a constant shift: {change} changes no choice. "
+            f"The data cannot fix a constant shift: {change} changes nothing observed. "
             "The overall level comes from the prior alone, so read differences, not levels."
         )
 
     scale = None
-    if all(sight.free_scale for sight in sights.values()):
-        sites = " and ".join(model.sites[name][s.free_scale or ""] for name, s in sights.items())
+    if model.scale_free:
         scale = (
-            f"The reward's scale is confounded with the inferred {sites}: the data fix only "
-            "how the two combine, and the priors split it."
+            f"Only the reward's direction is identified, so read {model.direction}, which has "
+            "unit length. The scale comes from the prior alone."
+        )
+    elif model.direction:
+        owns = {name: piece.free_scale() or UNSEEN for name, piece in model.evidence.items()}
+        sites = " and ".join(model.sites[name][own] for name, own in owns.items() if own != UNSEEN)
+        scale = (
+            f"The reward's scale is confounded with the inferred {sites}: the data fix only how "
+            f"the two combine, so read {model.direction}, which has unit length."
         )
 
     unseen = None
-    if len(blind := np.argwhere(~reward.touches(seen))):
+    felt = np.zeros(reward.parameter_shape(model.mdp), dtype=bool)
+    for sight in sights.values():
+        known = sight.parameters
+        felt |= reward.touches(sight.entries) if known is None else known.reshape(felt.shape)
+    if len(blind := np.argwhere(~felt)):
         labels = list(reward.labels(model.mdp).values())
         names = [
             f"{reward.site}[{', '.join(str(axis[i]) for axis, i in zip(labels, at, strict=True))}]"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from copy import copy
+from math import prod
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,9 +12,11 @@ import numpyro
 from jaxtyping import Array
 from numpyro.distributions import Distribution
 
+from bayesirl.compiler import unshared
 from bayesirl.evidence import Evidence, Planner, Scene
+from bayesirl.evidence.base import UNSEEN
 from bayesirl.mdp import MDP
-from bayesirl.rewards import Reward
+from bayesirl.rewards import Draw, Reward
 from bayesirl.sites import describe, survey
 
 AXES = ("chain", "draw", "state", "action", "feature")
@@ -50,11 +54,16 @@ class Model:
         for piece in evidence:
             _require("evidence", piece, Evidence, "evidence, such as Choices(demos, agent)")
         self.mdp, self.reward = mdp, reward
-        shape = reward.shape(mdp)
+        reward.labels(mdp)
         if mdp is not None:
-            mdp.check_reward_shape(shape)
+            mdp.check_reward_shape(reward.need_table(mdp))
         #: The evidence by name, each checked against its world.
-        self.evidence = {name: e.bind(mdp, shape) for name, e in _named(evidence).items()}
+        self.evidence = {name: e.bind(mdp, reward) for name, e in _named(evidence).items()}
+        scales = [piece.free_scale() for piece in self.evidence.values()]
+        #: The site of the parameters at unit length, if the data cannot fix their scale.
+        self.direction = f"{reward.site}_direction" if scales and all(scales) else None
+        #: Whether rescaling the reward leaves the likelihood just as it is.
+        self.scale_free = set(scales) == {UNSEEN}
         #: The priors besides the reward's, by site name; and each evidence's sites, by its name.
         self.priors, self.sites = self._name_sites()
         survey(self._sample_reward, lambda *_: None)  # so that a faulty prior fails here
@@ -69,19 +78,23 @@ class Model:
         """Declare the priors' sites, and return each evidence's log probabilities."""
         return self.evidence_terms(*self.unknowns(), planner)
 
-    def unknowns(self) -> tuple[Array, dict[str, Any]]:
+    def unknowns(self) -> tuple[Draw, dict[str, Any]]:
         """Declare the priors' sites. Return the reward, and the other unknowns by site."""
-        reward = self._sample_reward()
-        return reward, {site: numpyro.sample(site, prior) for site, prior in self.priors.items()}
+        draw = self._sample_reward()
+        if self.direction:
+            length = jnp.linalg.norm(draw.parameters)
+            numpyro.deterministic(self.direction, draw.parameters / jnp.where(length, length, 1))
+        priors = unshared(self.priors)
+        return draw, {site: numpyro.sample(site, priors[site]) for site in self.priors}
 
     def evidence_terms(
-        self, reward: Array, drawn: dict[str, Any], planner: Planner
+        self, draw: Draw, drawn: dict[str, Any], planner: Planner
     ) -> dict[str, Array]:
         """Return each evidence's log probabilities, for given values of the unknowns."""
         terms = {}
         for name, piece in self.evidence.items():
             unknowns = {own: drawn[site] for own, site in self.sites[name].items()}
-            terms[name] = piece.log_terms(Scene(name, reward, unknowns, planner))
+            terms[name] = piece.log_terms(Scene(name, *draw, unknowns, planner))
         return terms
 
     def log_likelihood(self, name: str, terms: Array, planner: Planner) -> Array:
@@ -94,6 +107,19 @@ class Model:
         """Whether the likelihood is differentiable in the reward everywhere."""
         return all(piece.smooth for piece in self.evidence.values())
 
+    def guide(self, pull: float | None = None) -> Model:
+        """Return a model to climb in place of this one, which may lack a gradient or a mode.
+
+        A posterior that is blind to scale peaks at 0. The default `pull` moves the peak out to the
+        length that most draws have.
+        """
+        if pull is None:
+            pull = prod(self.reward.parameter_shape(self.mdp)) - 1.0
+        each = pull / len(self.evidence) if self.scale_free else 0
+        guide = copy(self)
+        guide.evidence = {name: piece.guide(each) for name, piece in self.evidence.items()}
+        return self if guide.evidence == self.evidence else guide
+
     def __repr__(self) -> str:
         lines = self.reward.story(self.mdp)
         lines += [f"{site} ~ {describe(prior)}" for site, prior in self.priors.items()]
@@ -103,8 +129,9 @@ class Model:
             lines += [f"{name}: {header}{elsewhere}", *(f"  {line}" for line in rest)]
         return "\n  ".join(["Model" + (f" in {self.mdp}" if self.mdp else ""), *lines])
 
-    def _sample_reward(self) -> Array:
-        return self.reward.sample(self.mdp, {*AXES, *self.priors, *self.evidence})
+    def _sample_reward(self) -> Draw:
+        taken = {*AXES, *self.priors, *self.evidence, self.direction or ""}
+        return self.reward.sample(self.mdp, taken)
 
     def _name_sites(self) -> tuple[dict[str, Distribution], dict[str, dict[str, str]]]:
         """Name the sites. The world's discount is shared; all else belongs to one evidence."""
@@ -118,7 +145,8 @@ class Model:
                 plain = uses[own] == 1 or (own == "discount" and prior is shared)
                 site = sites[name][own] = own if plain else f"{name}_{own}"
                 priors[site] = prior
-        for name in self.evidence.keys() & {*priors, *AXES, "reward", self.reward.site}:
+        used = {*priors, *AXES, "reward", self.reward.site, self.direction}
+        for name in self.evidence.keys() & used:
             raise ValueError(f"The model already uses the name {name!r}. Rename that evidence.")
         return priors, sites
 

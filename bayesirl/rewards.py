@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,12 +10,22 @@ import numpyro
 from jaxtyping import Array
 from numpy.typing import ArrayLike, NDArray
 from numpyro.distributions import Distribution
+from scipy import sparse
 
-from bayesirl.checks import distinct_labels, finite_array
+from bayesirl.checks import distinct_labels, finite_array, whole_number
 from bayesirl.compiler import unshared
 from bayesirl.mdp import MDP
 from bayesirl.priors import Prior
 from bayesirl.sites import Rename, Site, describe, is_latent, survey
+
+Labels = int | Sequence[Hashable] | None
+
+
+class Draw(NamedTuple):
+    """One draw from a reward's prior."""
+
+    reward: Array
+    parameters: Array
 
 
 class Reward(ABC):
@@ -23,6 +33,7 @@ class Reward(ABC):
 
     site = "reward"  # the parameters' name in results
     axes: tuple[str, ...]  # of the reward
+    linear = False  # whether the reward is a linear function of the parameters
 
     def __init__(self, prior: Prior) -> None:
         if isinstance(prior, type) or not callable(prior):
@@ -42,7 +53,21 @@ class Reward(ABC):
 
     def shape(self, mdp: MDP | None) -> tuple[int, ...]:
         """Return the shape of the reward."""
+        return self.parameter_shape(mdp)
+
+    def parameter_shape(self, mdp: MDP | None) -> tuple[int, ...]:
+        """Return the shape of the parameters."""
         return tuple(map(len, self.labels(mdp).values()))
+
+    def need_table(self, mdp: MDP | None) -> tuple[int, ...]:
+        """Return the shape of the reward, for evidence that is given as states."""
+        if 0 in (shape := self.shape(mdp)):
+            raise ValueError("Episodes of states need each state's features. Give `features`.")
+        return shape
+
+    def pull_back(self, amounts: sparse.csr_array) -> sparse.csr_array:
+        """Turn ``[episode, entry]`` amounts of a `linear` reward into amounts of its parameters."""
+        return amounts
 
     def can_express(self, change: NDArray[np.float64], where: NDArray[np.bool_]) -> bool:
         """Whether some change of parameters adds `change` to the reward's entries `where`."""
@@ -56,15 +81,17 @@ class Reward(ABC):
         """Return the arrays that a saved result needs, each with its axis names."""
         return {}
 
-    def sample(self, mdp: MDP | None, taken: Collection[str] = ()) -> Array:
-        """Declare the prior's sites, avoiding the names `taken`, and return the reward."""
-        shape = tuple(map(len, self.labels(mdp).values()))
+    def sample(self, mdp: MDP | None, taken: Collection[str] = ()) -> Draw:
+        """Declare the prior's sites, avoiding the names `taken`."""
+        shape = self.parameter_shape(mdp)
         if isinstance(self.prior, Distribution):
             parameters = numpyro.sample(self.site, self._expanded(unshared(self.prior), shape))
         else:
             parameters = self._call(shape, {*taken, "reward", self.site})
-        reward = self.table(jnp.asarray(parameters, float))
-        return reward if self.site == "reward" else numpyro.deterministic("reward", reward)
+        reward = self.table(parameters := jnp.asarray(parameters, float))
+        if self.site != "reward" and reward.size:
+            numpyro.deterministic("reward", reward)
+        return Draw(reward, parameters)
 
     def story(self, mdp: MDP | None) -> list[str]:
         """Return the lines that a model prints for this reward."""
@@ -79,6 +106,9 @@ class Reward(ABC):
         if isinstance(self.prior, Distribution):  # outside a trace, its numbers can be read
             return [f"{name} ~ {describe(self.prior)}"]
         return survey(lambda: self.sample(mdp), lines)
+
+    def _prior_shape(self) -> tuple[int, ...]:
+        return self.prior.shape() if isinstance(self.prior, Distribution) else ()
 
     def _expanded(self, prior: Distribution, shape: tuple[int, ...]) -> Distribution:
         batch = shape[: len(shape) - prior.event_dim]
@@ -114,16 +144,36 @@ class Reward(ABC):
 
 
 class _Table(Reward):
+    linear = True
+
+    def __init__(self, prior: Prior, **given: Any) -> None:
+        super().__init__(prior)
+        self._given = {
+            name[:-1]: distinct_labels(name, own, len(own))
+            if hasattr(own, "__len__")
+            else range(whole_number(name, own))
+            for name, own in given.items()
+            if own is not None
+        }
+
     def labels(self, mdp: MDP | None) -> dict[str, Sequence[Hashable]]:
-        if mdp is None:
+        if mdp is not None:
+            known: Any = (mdp.states, mdp.actions)
+        else:
+            known = map(range, shape) if len(shape := self._prior_shape()) == len(self.axes) else ()
+        found = dict(zip(self.axes, known, strict=False)) | self._given
+        if len(found) < len(self.axes):
             raise ValueError(
-                f"{type(self).__name__} needs an MDP to know its size. Give Model one."
+                f"{type(self).__name__} needs an MDP to know its size. Give Model one, or give "
+                f"the reward {' and '.join(f'`{axis}s`' for axis in self.axes)}."
             )
-        return dict(zip(self.axes, (mdp.states, mdp.actions), strict=False))
+        return {axis: found[axis] for axis in self.axes}
 
 
 class StateReward(_Table):
     """One reward for each state, paid on occupying it.
+
+    In a model without an MDP, `states` gives their number or their labels.
 
     Examples
     --------
@@ -133,9 +183,14 @@ class StateReward(_Table):
 
     axes = ("state",)
 
+    def __init__(self, prior: Prior, *, states: Labels = None) -> None:
+        super().__init__(prior, states=states)
+
 
 class StateActionReward(_Table):
     """One reward for each state and action. Terminal states pay nothing.
+
+    In a model without an MDP, `states` and `actions` give their number or their labels.
 
     Examples
     --------
@@ -145,6 +200,9 @@ class StateActionReward(_Table):
 
     axes = ("state", "action")
 
+    def __init__(self, prior: Prior, *, states: Labels = None, actions: Labels = None) -> None:
+        super().__init__(prior, states=states, actions=actions)
+
 
 class LinearReward(Reward):
     """A reward ``features @ weights``, with the prior on the weights.
@@ -152,7 +210,8 @@ class LinearReward(Reward):
     Parameters
     ----------
     features
-        ``[state, feature]`` or ``[state, action, feature]``.
+        ``[state, feature]`` or ``[state, action, feature]``. None if all episodes are given as
+        feature vectors; `names`, or the prior's shape, then says how many features there are.
     prior
         The prior on the weights.
     names
@@ -164,14 +223,20 @@ class LinearReward(Reward):
     >>> reward = LinearReward([[1, 0], [0, 1], [1, 1]], dist.Normal(0, 1), names=["mud", "gold"])
     """
 
-    site = "weights"
+    site, linear = "weights", True
 
     def __init__(
-        self, features: ArrayLike, prior: Prior, *, names: Sequence[Hashable] | None = None
+        self, features: ArrayLike | None, prior: Prior, *, names: Sequence[Hashable] | None = None
     ) -> None:
         super().__init__(prior)
-        self.features = finite_array("features", features)
-        if self.features.ndim not in (2, 3) or not self.features.size:
+        stateless = features is None
+        if stateless:
+            size = self._prior_shape() if names is None else (len(names),)
+            if len(size) != 1 or not size[0]:
+                raise ValueError("Without `features`, give `names`: one for each feature.")
+            features = np.zeros((0, *size))
+        self.features = finite_array("features", features)  # type: ignore[arg-type]
+        if self.features.ndim not in (2, 3) or not (stateless or self.features.size):
             raise ValueError(
                 f"features has shape {self.features.shape}. It must be [state, feature] or "
                 "[state, action, feature]; for a single feature, use features[..., None]."
@@ -189,6 +254,9 @@ class LinearReward(Reward):
     def shape(self, mdp: MDP | None) -> tuple[int, ...]:
         return self.features.shape[:-1]
 
+    def pull_back(self, amounts: sparse.csr_array) -> sparse.csr_array:
+        return sparse.csr_array(amounts @ self.features.reshape(-1, len(self.names)))
+
     def can_express(self, change: NDArray[np.float64], where: NDArray[np.bool_]) -> bool:
         used, target = self.features[where], change[where]
         used = used / np.maximum(np.abs(used).max(axis=0, initial=0), 1e-300)
@@ -198,7 +266,8 @@ class LinearReward(Reward):
         return self.features[where].any(axis=0)
 
     def constants(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
-        return {"features": ((*self.axes, "feature"), self.features)}
+        return {"features": ((*self.axes, "feature"), self.features)} if self.features.size else {}
 
     def story(self, mdp: MDP | None) -> list[str]:
-        return [*super().story(mdp), f"reward[{', '.join(self.axes)}] = features · weights"]
+        name = f"reward[{', '.join(self.axes)}]" if self.features.size else "reward"
+        return [*super().story(mdp), f"{name} = features · weights"]

@@ -1,25 +1,16 @@
 """How an MDP and its labels are kept in a result, and read back from one."""
 
 import json
-from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import NDArray
 from scipy import sparse
 
+from bayesirl.checks import coordinate
 from bayesirl.mdp import MDP
 
 FORMAT = 1
-
-
-def coordinate(labels: Sequence[Hashable]) -> NDArray[Any]:
-    """Return labels as netCDF can hold them: all whole numbers, all floats, or else text."""
-    if isinstance(labels, range):
-        return np.arange(labels.start, labels.stop, labels.step)
-    plain = set(map(type, labels)) in ({int}, {float})
-    return np.array(labels if plain else [str(label) for label in labels])
 
 
 def mdp_to_dataset(mdp: MDP) -> xr.Dataset:

@@ -1,7 +1,11 @@
 """Slow, plain NumPy versions of the maths, sharing no code with the package."""
 
+import itertools
+
 import numpy as np
+from scipy.spatial.distance import jensenshannon
 from scipy.special import logsumexp
+from scipy.stats import rankdata
 
 import bayesirl as birl
 
@@ -91,3 +95,28 @@ def assert_moments(draws, mean, sd, slack=0.002):
         error = array_stats.mcse(draws, method=name)
         assert np.all(error < 0.05 * sd), f"too few draws to judge the {name}"
         assert np.all(np.abs(found - expected) < 4.5 * error + slack * sd), (name, found, expected)
+
+
+def visit_matrix(demos, n_states, discount=1.0):
+    counts = np.zeros((len(demos), n_states))
+    for row, (states, _) in zip(counts, demos, strict=True):
+        for step, state in enumerate(states):
+            row[state] += discount**step
+    return counts
+
+
+def plackett_luce(utility, ranks):
+    """The log probability of a ranking of [..., episode] utilities, over every order it allows."""
+    groups = [np.flatnonzero(np.asarray(ranks) == rank) for rank in np.unique(ranks)]
+    totals = []
+    for parts in itertools.product(*map(itertools.permutations, groups)):
+        ordered = utility[..., np.concatenate(parts)]
+        remaining = np.logaddexp.accumulate(ordered[..., ::-1], axis=-1)
+        totals.append(ordered.sum(axis=-1) - remaining.sum(axis=-1))
+    return logsumexp(totals, axis=0)
+
+
+def rwsd_loss(returns, counts, ranks):
+    """The Jensen-Shannon divergence for [draw, episode] returns."""
+    given = (len(ranks) + 1 - rankdata(ranks)) @ counts
+    return jensenshannon(rankdata(returns, axis=1) @ counts, given[None], axis=1) ** 2

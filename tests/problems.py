@@ -53,3 +53,12 @@ def run_python(code):
     )
     assert done.returncode == 0, done.stderr
     return done
+
+
+LAKE = birl.worlds.frozen_lake(4, discount=0.99)
+
+
+def wandering(episodes, seed=0, rationality=20, steps=30):
+    """Episodes on the lake, by a player who often falls in."""
+    agent, goal = birl.Boltzmann(rationality), np.eye(16)[15]
+    return birl.simulate(LAKE, goal, agent, episodes=episodes, steps=steps, seed=seed)

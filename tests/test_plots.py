@@ -35,7 +35,7 @@ def pooled(idata):
 
 
 def test_maps_show_the_mean_the_interval_and_what_is_not_identified(idata):
-    mean, width = birl.plot_reward(idata, TRUTH, prob=0.8)
+    mean, width = birl.plot_reward(idata, TRUTH, scale="raw", prob=0.8)
     assert_allclose(mean.images[0].get_array().compressed(), pooled(idata).mean(axis=0))
     low, high = np.quantile(pooled(idata), [0.1, 0.9], axis=0)
     assert_allclose(width.images[0].get_array().compressed(), high - low)
@@ -51,8 +51,11 @@ def test_intervals_are_drawn_on_the_users_axes(idata, kind):
     _, ax = plt.subplots()
     assert birl.plot_reward(idata, TRUTH, kind=kind, ax=ax) is ax
     ends = np.array(ax.collections[-1].get_segments())[..., 1]
-    assert_allclose(ends, np.quantile(pooled(idata), [0.05, 0.95], axis=0).T)
-    assert_allclose(ax.lines[-1].get_ydata(), TRUTH)
+    # The temperature is inferred, so only the direction is identified.
+    directions = pooled(idata) / np.linalg.norm(pooled(idata), axis=1, keepdims=True)
+    assert_allclose(ends, np.quantile(directions, [0.05, 0.95], axis=0).T)
+    assert_allclose(ax.lines[-1].get_ydata(), TRUTH / np.linalg.norm(TRUTH))
+    assert "unit length" in ax.get_ylabel()
     assert "constant shift" in ax.texts[0].get_text()
 
 

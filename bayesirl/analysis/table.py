@@ -48,7 +48,8 @@ def summary(
     idata
         What `fit` returned.
     var_names
-        By default everything, but for a reward that follows from weights.
+        By default everything, but for a reward that follows from weights, or whose scale the
+        data cannot see at all. Its direction then comes first.
     prob
         The probability within the equal-tailed interval.
 
@@ -59,8 +60,12 @@ def summary(
     posterior = checked_result(idata)["posterior"]
     names = [var_names] if isinstance(var_names, str) else var_names
     if names is None:
-        derived = "reward" if "constant_data" in idata else None
-        names = [str(name) for name in posterior.data_vars if name != derived]
+        direction = idata.attrs.get("direction", "")
+        hidden = ["reward"] * ("constant_data" in idata)
+        if idata.attrs.get("scale_free"):
+            hidden.append(direction.removesuffix("_direction"))
+        names = [str(name) for name in posterior.data_vars if name not in hidden]
+        names.sort(key=lambda name: name != direction)
     for name in set(names) - {"reward", *posterior.data_vars}:
         raise ValueError(f"The posterior has no {name!r}. It has {list(posterior.data_vars)}.")
     table = Summary(pd.concat([_rows(idata, name, prob) for name in names]))

@@ -2,5 +2,24 @@
 
 from bayesirl.evidence.base import Evidence, Planner, Scene
 from bayesirl.evidence.choices import Choices
+from bayesirl.evidence.preferences import Preferences
+from bayesirl.evidence.ranked_experts import RankedExperts
+from bayesirl.evidence.ranking import Ranking
+from bayesirl.evidence.ratings import Ratings
+from bayesirl.evidence.returns import Judgement
+from bayesirl.evidence.rwsd_match import RWSDMatch
+from bayesirl.evidence.scores import Scores
 
-__all__ = ["Choices", "Evidence", "Planner", "Scene"]
+__all__ = [
+    "Choices",
+    "Evidence",
+    "Judgement",
+    "Planner",
+    "Preferences",
+    "RWSDMatch",
+    "RankedExperts",
+    "Ranking",
+    "Ratings",
+    "Scene",
+    "Scores",
+]

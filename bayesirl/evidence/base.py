@@ -16,6 +16,9 @@ from numpyro.distributions import Distribution
 
 from bayesirl.mdp import MDP
 from bayesirl.planning import Backup, Payoff, Problem, Solution, pose
+from bayesirl.rewards import Reward
+
+UNSEEN = "unseen"  # the `free_scale` of evidence that no rescaling of the reward changes
 
 
 class Planner:
@@ -42,6 +45,7 @@ class Scene:
 
     name: str
     reward: Float[Array, "state ..."]
+    parameters: Array  # of the reward, such as its weights
     unknowns: dict[str, Array]  # the evidence's own
     planner: Planner
 
@@ -67,7 +71,7 @@ class Sight(NamedTuple):
 
     entries: NDArray[np.bool_]  # the reward's entries that can affect it
     free_shift: NDArray[np.float64] | None = None  # a change of level that it cannot see
-    free_scale: str | None = None  # the unknown that undoes a rescaling of the reward
+    parameters: NDArray[np.bool_] | None = None  # those that can affect it, if known, flattened
 
 
 class Evidence(ABC):
@@ -77,6 +81,7 @@ class Evidence(ABC):
     mdp: MDP | None = None
     unit = "observation"  # what one entry of the pointwise log-likelihood is
     smooth = False  # whether the likelihood is differentiable in the reward everywhere
+    loss_based = False  # whether it is exp(−loss), not a probability of the data
 
     @abstractmethod
     def log_terms(self, scene: Scene) -> Array:
@@ -94,8 +99,8 @@ class Evidence(ABC):
         """Return a label for each unit."""
         return None
 
-    def bind(self, mdp: MDP | None, shape: tuple[int, ...]) -> Self:
-        """Check the data against a model's MDP and reward shape; return the evidence to use."""
+    def bind(self, mdp: MDP | None, reward: Reward) -> Self:
+        """Check the data against a model's MDP and reward form; return the evidence to use."""
         return self
 
     def unknowns(self) -> dict[str, Distribution]:
@@ -105,6 +110,21 @@ class Evidence(ABC):
     def sight(self, shape: tuple[int, ...]) -> Sight:
         """Say what this evidence cannot tell about a reward of this shape."""
         return Sight(np.ones(shape, dtype=bool))
+
+    def free_scale(self) -> str | None:
+        """Name the unknown that undoes a rescaling of the reward, or return `UNSEEN`."""
+        return None
+
+    def no_gradient(self) -> str | None:
+        """Say why the gradient tells nothing, if so."""
+        return None
+
+    def guide(self, pull: float) -> Self:
+        """Return a stand-in with a gradient and a mode, to find where a sampler should start.
+
+        Evidence that sees no scale adds `pull` times the log of the reward's, to keep it off 0.
+        """
+        return self
 
     def story(self, sites: dict[str, str]) -> list[str]:
         """Return the lines that a model prints, given the site name of each unknown."""

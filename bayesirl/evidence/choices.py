@@ -22,6 +22,7 @@ from bayesirl.evidence.base import Evidence, Record, Scene, Sight
 from bayesirl.mdp import MDP
 from bayesirl.planning.moves import state_graph
 from bayesirl.planning.payoff import known_reward
+from bayesirl.rewards import Reward
 
 
 class Choices(Evidence):
@@ -66,23 +67,16 @@ class Choices(Evidence):
             raise TypeError(
                 f"agent is {agent!r}. Give one such as Boltzmann(1.0) or SoftOptimal()."
             )
-        unseen = (demos.actions[np.cumsum(demos.lengths) - demos.lengths] == NO_ACTION) & (
-            demos.lengths > 1
-        )
-        if unseen.any() or not demos.n_decisions:
-            raise ValueError(
-                f"Episode {demos.ids[unseen.argmax()]} has no actions, which Choices needs. "
-                "Give the actions, or leave the episode out."
-            )
+        demos.need_actions("Choices")
         self.demos, self.agent, self.offset, self.name = demos, agent, offset, name
         self.mdp = mdp  # type: ignore[assignment]
         self.smooth = agent.smooth
 
-    def bind(self, mdp: MDP | None, shape: tuple[int, ...]) -> Choices:
+    def bind(self, mdp: MDP | None, reward: Reward) -> Choices:
         world = self.mdp or mdp
         if world is None:
             raise ValueError("Choices needs an MDP to plan in. Give one to Model or to Choices.")
-        world.check_reward_shape(shape)
+        world.check_reward_shape(reward.need_table(mdp))
         self.demos.check(world)
         bound = copy(self)
         bound.mdp = world
@@ -158,9 +152,11 @@ class Choices(Evidence):
         elif by_state and mdp.horizon is None:
             discount = mdp.discount if isinstance(mdp.discount, float) else float(mdp.discount.mean)
             shift = np.where(mdp.terminal, 1, 1 - discount)  # adds 1 to every value
+        return Sight(entries, shift)
+
+    def free_scale(self) -> str | None:
         anchored = self.offset is not None and np.any(self.offset)
-        scale = self.agent.scale if self.agent.scale in self.agent.unknowns() else None
-        return Sight(entries, shift, None if anchored else scale)
+        return None if anchored or self.agent.scale not in self.unknowns() else self.agent.scale
 
     def story(self, sites: dict[str, str]) -> list[str]:
         settings = {
@@ -172,15 +168,7 @@ class Choices(Evidence):
         return [header, *extra, *self.agent.story(settings)]
 
     def record(self) -> Record:
-        demos = self.demos
-        arrays: dict[str, tuple[tuple[str, ...], Any]] = {
-            "states": (("row",), demos.states),
-            "actions": (("row",), demos.actions),
-            "lengths": (("episode",), demos.lengths),
-            "ids": (("episode",), demos.ids),
-        }
-        if demos.agents is not None:
-            arrays["agents"] = (("episode",), demos.agents)
+        arrays: dict[str, tuple[tuple[str, ...], Any]] = self.demos.arrays()
         if self.offset is not None:
             arrays["offset"] = (
                 ("state", "action", "next_state")[: np.ndim(self.offset)],

@@ -17,6 +17,8 @@ def plainly_free(target: Target) -> str | None:
     if callable(model.reward.prior) and not hasattr(model.reward.prior, "log_prob"):
         return None  # a function may add factors that make its flat site proper
     found = blindness(model)
+    if model.scale_free:
+        return "the data cannot fix the reward's scale"
     if found.shift:
         return "the data cannot fix a constant shift of the reward"
     return "the data do not depend on some of the reward" if found.unseen else None

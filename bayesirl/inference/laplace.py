@@ -27,7 +27,7 @@ def fit_laplace(
     target.need_gradient("laplace")
     reserve(target, draws=whole_number("draws", draws), matrices=6)
     refuse_improper(plainly_free(target))
-    summit = find_mode(target, rng, None, starts, iterations)
+    summit = find_mode(target.guide(), rng, None, starts, iterations)
     mode = summit.x
     hessian = narrow_hessian(target, mode) if is_smooth(target, mode) else None
     refuse_improper(free_direction(target, mode, hessian))

@@ -15,6 +15,7 @@ from bayesirl.inference.target import Target, Vector
 
 LARGEST_WITH_ERRORS = 200  # coordinates
 ITERATIONS = 5000
+PULL = 0.01  # nats for each e-fold of scale: enough to keep off 0, too few to turn the direction
 
 
 def fit_map(
@@ -31,7 +32,10 @@ def fit_map(
     bounds = None if jacobian else box_bounds(target.blocks)
     if not jacobian:
         _refuse_poles(target, into_box(target.blocks, np.zeros(target.size)))
-    summit = find_mode(target, rng, bounds, starts, iterations)
+    # Blind to scale, a density may rise all the way to the zero reward, which has no direction.
+    blind = target.model is not None and target.model.scale_free
+    pulled = blind and not any(block.improper for block in target.blocks)
+    summit = find_mode(target.guide(PULL) if pulled else target, rng, bounds, starts, iterations)
     if not jacobian:
         _refuse_poles(target, summit.x)
 

@@ -50,7 +50,5 @@ class Outcome:
 
     def _parameters(self) -> list[str]:
         model = self.target.model
-        return [
-            *(block.name for block in self.target.blocks),
-            *([model.reward.site] if model else []),
-        ]
+        made = filter(None, [model.reward.site, model.direction]) if model else ()
+        return [*(block.name for block in self.target.blocks), *made]

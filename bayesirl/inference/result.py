@@ -8,12 +8,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from bayesirl.checks import coordinate
 from bayesirl.identifiability import blindness
 from bayesirl.inference.outcome import Outcome
 from bayesirl.inference.size import MOST_ENTRIES, affordable
 from bayesirl.inference.target import Target, Vector
 from bayesirl.model import Model
-from bayesirl.storage import FORMAT, checked_result, coordinate, mdp_to_dataset
+from bayesirl.storage import FORMAT, checked_result, mdp_to_dataset
 from bayesirl.version import __version__
 
 SAMPLE = ("chain", "draw")
@@ -37,10 +38,16 @@ def build_result(outcome: Outcome, seed: int) -> xr.DataTree:
             groups["log_likelihood"] = _pointwise(target, outcome.points).assign_coords(coords)
     if target.shapes.terms and "log_likelihood" not in groups:
         notes.append("log_likelihood is left out; bayesirl.log_likelihood(idata, model) gives it.")
-    if model and "reward" not in sites:
+    if "reward" in target.shapes.sites and "reward" not in sites:
         notes.append("The reward table is left out; bayesirl.reward_draws(idata) gives it.")
     if model:
         groups |= _story(model)
+    losses = [name for name, e in model.evidence.items() if e.loss_based] if model else []
+    if losses and outcome.method != "map":
+        notes.append(
+            f"{' and '.join(losses)} is a loss, not a likelihood: its weight sets the intervals' "
+            "width, so they are not credible intervals in the strict sense."
+        )
     attrs = {
         "bayesirl_format": FORMAT,
         "bayesirl_version": __version__,
@@ -48,9 +55,12 @@ def build_result(outcome: Outcome, seed: int) -> xr.DataTree:
         "seed": seed,
         "model": repr(model) if model else getattr(target.function, "__name__", "function"),
         "identifiability": json.dumps(blindness(model)._asdict() if model else {}),
+        "loss_based": int(bool(losses)),
         "notes": json.dumps(notes),
         "problems": json.dumps(outcome.problems),
     }
+    if model and model.direction:
+        attrs |= {"direction": model.direction, "scale_free": int(model.scale_free)}
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs | outcome.attrs), **groups})
 
 
@@ -87,12 +97,14 @@ def _labelled(
     if model := target.model:
         labels = model.reward.labels(model.mdp)
         axes = {model.reward.site: tuple(labels), "reward": model.reward.axes}
+        axes |= dict.fromkeys(filter(None, [model.direction]), tuple(labels))
     like = tuple(map(len, labels.values()))
+    others = model.priors if model else {}
     variables = {}
     for name in sorted(arrays, key=lambda name: name not in axes):
         shape, stored = arrays[name].shape[len(leading) :], _storable(name)
         unnamed = tuple(f"{stored}_dim_{n}" for n in range(len(shape)))
-        own = axes.get(name, tuple(labels) if shape == like else unnamed)
+        own = axes.get(name, tuple(labels) if shape == like and name not in others else unnamed)
         variables[stored] = (leading + own, arrays[name])
     if model and model.mdp:
         labels = {"state": model.mdp.states, "action": model.mdp.actions} | labels
@@ -131,7 +143,8 @@ def _pointwise(target: Target, points: Vector) -> xr.Dataset:
         values, piece = np.concatenate(own), model.evidence[name] if model else None
         dims = [f"{_storable(name)}_dim_{n}" for n in range(values.ndim - 1)]
         if piece:
-            dims = [piece.unit if len(parts) == 1 else f"{name}_{piece.unit}"]
+            alone = len(parts) == 1 and name != piece.unit
+            dims = [piece.unit if alone else f"{name}_{piece.unit}"]
             if (labels := piece.unit_labels()) is not None:
                 found.coords[dims[0]] = labels
         found[_storable(name)] = (

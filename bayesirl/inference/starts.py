@@ -32,14 +32,14 @@ def settle(target: Target, chains: int, rng: np.random.Generator) -> Start:
     """Scatter chains around the modes that they climb to from random points."""
     refuse_improper(plainly_free(target))
     points = np.array([feasible(target, rng) for _ in range(chains)])
-    if target.no_gradient:
+    if (guide := target.guide()).no_gradient:
         return Start(points, identity(target.size))
     smooth = target.model is not None and target.model.smooth
     held = hyperparameters(target)
-    start, mode = around_modes(target, points, ~held, rng, smooth=smooth)
+    start, mode = around_modes(guide, points, ~held, rng, smooth=smooth, shape=target.guide(0))
     if any(block.improper for block in target.blocks):
-        mode = mode if held.any() else climb(target, mode).x
-        refuse_improper(free_direction(target, mode))
+        mode = mode if held.any() else climb(guide, mode).x
+        refuse_improper(free_direction(guide, mode))
     return start
 
 
@@ -50,8 +50,12 @@ def around_modes(
     rng: np.random.Generator,
     *,
     smooth: bool,
+    shape: Density | None = None,
 ) -> tuple[Start, Vector]:
-    """Climb in the `moving` coordinates and whiten at the best mode, which is also returned."""
+    """Climb in the `moving` coordinates and whiten at the best mode, which is also returned.
+
+    The curvature is that of `shape`, if given.
+    """
     modes, heights = points.copy(), np.zeros(len(points))
     for n, x in enumerate(points):
         held = np.where(moving[:, None], [-np.inf, np.inf], x[:, None])
@@ -62,7 +66,7 @@ def around_modes(
     modes[heights < heights.max() - 20 - len(best)] = best
     if len(best) > LARGEST_MATRIX:
         return Start(modes, identity(len(best))), best
-    root = whitening(density, best, smooth=smooth)
+    root = whitening(shape or density, best, smooth=smooth)
     for mode in modes:
         step, floor = root @ rng.normal(size=len(mode)), density(mode)[0] - 20 - 2 * len(mode)
         mode += next(

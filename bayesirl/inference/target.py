@@ -64,6 +64,8 @@ class Target:
         self.no_gradient = next(
             (f"{b.name!r} is discrete" for b in self.blocks if b.kind == "discrete"), None
         )
+        for piece in self.model.evidence.values() if self.model else ():
+            self.no_gradient = self.no_gradient or piece.no_gradient()
         try:
             self.program = Program.trace(self._evaluate, np.zeros(self.size), self.cold)
         except (ValueError, NotImplementedError) as error:
@@ -109,6 +111,11 @@ class Target:
     def shapes(self) -> Evaluation:
         """The shape of each part of an evaluation."""
         return self.program.output_shapes()
+
+    def guide(self, pull: float | None = None) -> Target:
+        """Return the target of `Model.guide`, in the same coordinates."""
+        guide = self.model.guide(pull) if self.model else None
+        return self if guide is self.model else Target(guide, self.space)  # type: ignore[arg-type]
 
     def need_gradient(self, method: str) -> None:
         """Refuse a backend that follows gradients, if there are none."""

@@ -1,6 +1,8 @@
 """Pictures of a result. Each takes ``ax=None`` and returns its axes."""
 
 from bayesirl.plots.policy import plot_policy
+from bayesirl.plots.ranks import plot_ranks
 from bayesirl.plots.reward import plot_reward
+from bayesirl.plots.violins import plot_violins
 
-__all__ = ["plot_policy", "plot_reward"]
+__all__ = ["plot_policy", "plot_ranks", "plot_reward", "plot_violins"]

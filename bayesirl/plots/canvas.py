@@ -18,6 +18,7 @@ from bayesirl.storage import read_json
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
 MOST_TICKS = 40
+SCALES = {"raw": "", "direction": " at unit length", "0-1": " rescaled to [0, 1]"}
 
 
 def grid_of(idata: xr.DataTree) -> NDArray[np.int64] | None:
@@ -75,7 +76,23 @@ def label_positions(ax: Axes, name: str, labels: Sequence[Any]) -> None:
 def warnings_of(idata: xr.DataTree) -> list[str]:
     """Return what anyone who sees only the picture must be told."""
     found = ["This fit has warnings; see its summary."] if read_json(idata, "problems") else []
+    if idata.attrs.get("loss_based") and idata.attrs["method"] != "map":
+        found.append("The posterior rests on a loss, whose weight sets its width.")
     return found + ["The posterior is approximate."] * ("approximate" in idata.attrs)
+
+
+def reward_notes(idata: xr.DataTree) -> list[str]:
+    """Return the warnings, and what the data cannot tell of the reward's level and scale."""
+    blind = read_json(idata, "identifiability")
+    return [*warnings_of(idata), *filter(None, map(blind.get, ("shift", "scale")))]
+
+
+def violins(ax: Axes, values: NDArray[Any], at: NDArray[Any], width: float, colour: str) -> None:
+    """Draw the density of each column that varies."""
+    sample = values[np.random.default_rng(0).permutation(len(values))[:2000]]
+    if (varies := np.ptp(sample, axis=0) > 0).any():
+        drawn: Any = ax.violinplot(sample[:, varies], at[varies], widths=width, showextrema=False)
+        plt.setp(drawn["bodies"], facecolor=colour, alpha=0.3)
 
 
 def caption(ax: Axes, notes: list[str], *, own_figure: bool) -> None:

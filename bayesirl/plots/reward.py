@@ -8,23 +8,22 @@ import xarray as xr
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike, NDArray
 
-from bayesirl.analysis.draws import reward_draws, spread_out
 from bayesirl.analysis.table import interval_ends
 from bayesirl.checks import finite_array
 from bayesirl.plots import canvas
-from bayesirl.storage import checked_result, read_json
+from bayesirl.plots.scales import Scale, rescaled, scale_for, variable_of
+from bayesirl.storage import checked_result
 
 Draws = NDArray[np.float64]
-
-MOST_VALUES = 50_000_000  # of a reward table that has to be computed from weights
 
 
 def plot_reward(
     idata: xr.DataTree,
     truth: ArrayLike | None = None,
     *,
-    var_name: str = "reward",
+    var_name: str | None = None,
     kind: Literal["auto", "map", "interval", "violin"] = "auto",
+    scale: Scale = "auto",
     prob: float = 0.9,
     ax: Any = None,
 ) -> Any:
@@ -37,9 +36,12 @@ def plot_reward(
     truth
         The true values, to overlay.
     var_name
-        Another variable to draw, such as ``"weights"``.
+        The variable to draw: by default the reward, or the weights if there are no states.
     kind
         By default maps for a state reward on a grid, and intervals otherwise.
+    scale
+        By default ``"raw"``, or ``"direction"`` (each draw, and the truth, at unit length) where
+        the data cannot fix the scale. ``"0-1"`` shifts the reward too, and so is for display only.
     prob
         The probability within the equal-tailed interval.
     ax
@@ -53,13 +55,18 @@ def plot_reward(
     --------
     >>> plot_reward(idata, true_reward)[0].figure.savefig("reward.png")  # doctest: +SKIP
     """
-    variable = _variable(checked_result(idata), var_name)
-    draws = variable.values.reshape(-1, *variable.shape[2:])
+    names = checked_result(idata)["posterior"].data_vars
+    stateless = "weights" in names and "reward" not in names and "constant_data" not in idata
+    var_name = var_name or ("weights" if stateless else "reward")
+    variable, scale = variable_of(idata, var_name), scale_for(idata, var_name, scale)
+    draws = rescaled(variable.values.reshape(-1, *variable.shape[2:]), scale)
     known = None if truth is None else finite_array("truth", truth)
     if known is not None and known.shape != draws.shape[1:]:
         raise ValueError(
             f"truth has shape {known.shape}. Give that of {var_name}, {draws.shape[1:]}."
         )
+    known = None if known is None else rescaled(known[None], scale)[0]
+    variable = variable.rename(var_name + canvas.SCALES[scale])
     grid = canvas.grid_of(idata) if variable.dims[2:] == ("state",) else None
     if kind not in ("auto", "map", "interval", "violin"):
         raise ValueError(f"kind is {kind!r}. Choose from 'auto', 'map', 'interval' and 'violin'.")
@@ -68,30 +75,15 @@ def plot_reward(
 
     if grid is not None and kind in ("auto", "map"):
         axes = canvas.map_axes(grid, 1 + (len(draws) > 1)) if ax is None else np.ravel(ax)
-        notes = _maps(axes, idata, draws, known, prob, var_name)
+        notes = _maps(axes, idata, draws, known, prob, variable.name)
     else:
         size = (float(np.clip(3 + 0.3 * draws[0].size, 6, 11)), 4.4)
         chosen: Any = plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
         axes = np.ravel(chosen)
         _intervals(axes[0], idata, variable, draws, known, prob, violins=kind == "violin")
         notes = []
-    blind = read_json(idata, "identifiability")
-    notes += [*canvas.warnings_of(idata), *filter(None, map(blind.get, ("shift", "scale")))]
-    canvas.caption(axes[0], notes, own_figure=ax is None)
+    canvas.caption(axes[0], notes + canvas.reward_notes(idata), own_figure=ax is None)
     return axes if len(axes) > 1 else axes[0]
-
-
-def _variable(idata: xr.DataTree, name: str) -> Any:
-    if name in idata["posterior"].data_vars:
-        variable = idata["posterior"][name]
-    elif name == "reward":
-        one = reward_draws(spread_out(idata, 1))
-        variable = reward_draws(spread_out(idata, max(MOST_VALUES // one[0, 0].size, 100)))
-    else:
-        raise ValueError(f"There is no {name!r} among {list(idata['posterior'].data_vars)}.")
-    if variable.ndim not in (3, 4):
-        raise ValueError(f"{name} has dims {variable.dims}. This plot needs one or two after draw.")
-    return variable
 
 
 def _maps(
@@ -145,11 +137,8 @@ def _intervals(
     for group in range(groups):
         at, values = places[used[:, group], group], draws[:, used[:, group], group]
         colour = canvas.COLOURS[group % len(canvas.COLOURS)]
-        varies = np.ptp(values, axis=0) > 0
-        if violins and varies.any():
-            sample = values[:: max(1, len(values) // 2000), varies]
-            drawn: Any = ax.violinplot(sample, at[varies], widths=0.8 / groups, showextrema=False)
-            plt.setp(drawn["bodies"], facecolor=colour, alpha=0.3)
+        if violins:
+            canvas.violins(ax, values, at, 0.8 / groups, colour)
         low, high = np.quantile(values, interval_ends(prob), axis=0)
         if count > 2000:  # lines this close would only fill the band slowly
             ax.fill_between(at, low, high, color=colour, alpha=0.3, lw=0, rasterized=True)

@@ -1,0 +1,49 @@
+"""Which draws a plot of the reward shows, and on what scale."""
+
+from typing import Any, Literal, get_args
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from bayesirl.analysis.draws import reward_draws, spread_out
+from bayesirl.storage import checked_result
+
+Scale = Literal["auto", "raw", "direction", "0-1"]
+
+MOST_VALUES = 50_000_000  # of a reward table that has to be computed from weights
+
+
+def variable_of(idata: xr.DataTree, name: str) -> Any:
+    """Return a variable's draws, thinned if they have to be computed and are many."""
+    if name in checked_result(idata)["posterior"].data_vars:
+        variable = idata["posterior"][name]
+    elif name == "reward":
+        one = reward_draws(spread_out(idata, 1))
+        variable = reward_draws(spread_out(idata, max(MOST_VALUES // one[0, 0].size, 100)))
+    else:
+        raise ValueError(f"There is no {name!r} among {list(idata['posterior'].data_vars)}.")
+    if variable.ndim not in (3, 4):
+        raise ValueError(f"{name} has dims {variable.dims}. This plot needs one or two after draw.")
+    return variable
+
+
+def scale_for(idata: xr.DataTree | None, name: str, scale: Scale) -> Scale:
+    """Settle "auto": the direction, if that is all that the data can tell."""
+    if scale not in get_args(Scale):
+        raise ValueError(f"scale is {scale!r}. Choose from {list(get_args(Scale))}.")
+    if scale != "auto":
+        return scale
+    free = idata is not None and "direction" in idata.attrs and name in ("reward", "weights")
+    return "direction" if free else "raw"
+
+
+def rescaled(draws: NDArray[np.float64], scale: Scale) -> NDArray[np.float64]:
+    """Put each of ``[draw, ...]`` on the scale."""
+    if scale == "raw":
+        return draws
+    flat = draws.reshape(len(draws), -1)
+    if scale == "0-1":
+        flat = flat - flat.min(axis=1, keepdims=True)
+    size = np.linalg.norm(flat, np.inf if scale == "0-1" else 2, axis=1, keepdims=True)
+    return (flat / np.where(size > 0, size, 1)).reshape(draws.shape)
