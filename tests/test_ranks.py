@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.test_util import check_grads
 from numpy.testing import assert_allclose
 from oracles import plackett_luce, visit_matrix
 from problems import LAKE, ROOT, wandering
@@ -88,10 +89,20 @@ def test_a_tie_has_the_probability_of_all_the_orders_that_it_hides(spread):
     assert_allclose(log_probability(utility, ranks), expected, rtol=1e-9, atol=1e-7)
 
 
+def test_the_gradient_through_ties_matches_finite_differences():
+    utility, ranks = (
+        np.random.default_rng(0).normal(size=30),
+        np.repeat([1, 2, 3, 4], [19, 1, 7, 3]),
+    )
+    function = PlackettLuce(read_rankings(ranks, as_episodes(np.zeros((30, 1)))))
+    with jax.enable_x64(True):
+        check_grads(jax.jit(function), (3 * utility,), order=1, modes=["rev"])
+
+
 def test_the_rankings_with_one_pattern_of_ties_have_total_probability_one():
     ranks = list(set(itertools.permutations([1, 1, 2, 3, 3, 4])))
     found = log_probability(np.array([0.3, -1, 2, 0, 1, -2.5]), ranks)
-    assert np.exp(found).sum() == pytest.approx(1, abs=1e-8)
+    assert np.exp(found).sum() == pytest.approx(1, abs=1e-6)  # so many ties get few nodes
 
 
 @pytest.mark.parametrize("lead", [-12, -3, 0, 2, 4, 9])

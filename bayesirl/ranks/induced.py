@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.polynomial import Chebyshev, Polynomial
 
-from bayesirl.ranks.running import fading_sum
+from bayesirl.ranks.running import fading_sum, running_max
 
 # σ(x) = 1 / (1 + y) with y = exp(−x). For x ≥ 0 this polynomial in y is within 1e-10 of it.
 _SIGMOID = Chebyshev.interpolate(lambda y: 1 / (1 + y), 13, [0, 1]).convert(kind=Polynomial).coef
@@ -17,9 +17,9 @@ def exact_weights(returns: Float[Array, " episode"]) -> Float[Array, " episode"]
     order, level = _sort(jax.lax.stop_gradient(returns))
     count, rises = len(order), level[1:] != level[:-1]
     place = jnp.arange(count)
-    first = jax.lax.cummax(jnp.where(jnp.append(True, rises), place, 0))
-    last = jax.lax.cummin(jnp.where(jnp.append(rises, True), place, count), reverse=True)
-    return _unsort((first + last + 2) / (2 * count), order)
+    first = running_max(-place, jnp.append(True, rises))
+    last = running_max(place, jnp.append(rises, True), reverse=True)
+    return _unsort((last - first + 2) / (2 * count), order)
 
 
 def soft_weights(returns: Float[Array, " episode"], softness: float) -> Float[Array, " episode"]:

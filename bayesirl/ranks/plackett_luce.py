@@ -5,6 +5,8 @@ is an order that went unreported, so its probability is the sum over the orders 
 the chance that all of the tied episodes finish before any that is ranked worse.
 """
 
+from math import prod
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -31,9 +33,13 @@ class PlackettLuce:
         counted = ~self.last[ends]  # the worst group is whatever is left
         self.alone = (counted & (sizes == 1))[group]
         ties = counted & (sizes > 1)
-        self.tied = np.flatnonzero(ties[group])
-        self.tie = (np.cumsum(ties) - 1)[group[self.tied]]
-        self.after_tie = ends[ties] + 1
+        sizes, self.after_tie = sizes[ties], ends[ties] + 1
+        # Ties are cut into blocks of one width, so that most of the work on them is dense.
+        width = int(np.clip(np.mean(sizes) // 4, 2, 8)) if ties.any() else 1
+        blocks = -(-sizes // width)
+        self.tie = np.repeat(np.arange(len(sizes)), blocks)
+        within = np.arange(len(self.tie)) - (np.cumsum(blocks) - blocks)[self.tie]
+        self.tied = (self.after_tie - sizes)[self.tie] + width * within + np.arange(width)[:, None]
 
     def __call__(self, utility: Float[Array, " entry"]) -> Float[Array, " ranker"]:
         ranker, last, alone, tied, tie, after = unshared(
@@ -44,8 +50,10 @@ class PlackettLuce:
         kept = jnp.exp(jnp.where(last, -jnp.inf, jnp.roll(top, -1) - top))
         remaining = top + jnp.log(fading_sum(kept, jnp.exp(utility - top), reverse=True))
         found = _sums(jnp.where(alone, utility - remaining, 0), ranker, self.count)
-        if len(tied):
-            ahead = _all_finish_first(utility[tied] - remaining[after][tie], tie, len(after))
+        if len(tie):
+            real = tied < after[tie]  # the rest is padding, which finishes at once
+            log_rate = jnp.where(real, utility[tied * real] - remaining[after][tie], jnp.inf)
+            ahead = _all_finish_first(log_rate, tie, len(after))
             found += _sums(ahead, ranker[after], self.count)
         return found
 
@@ -56,32 +64,40 @@ def _sums(values: Array, group: Array, count: int) -> Array:
     return jax.ops.segment_sum(values, group, count, indices_are_sorted=True)
 
 
-def _all_finish_first(log_rate: Array, tie: Array, count: int) -> Array:
+def _all_finish_first(log_rate: Float[Array, "entry block"], tie: Array, count: int) -> Array:
     """Return log ∫ exp(−t) ∏(1 − exp(−rate·t)) dt for each tie, by the trapezoid rule in log t."""
     # Beyond these limits a factor is 1, or is proportional to its rate, to rounding error.
-    clipped = jnp.clip(log_rate, -50, 40)
-    rate, excess = jnp.exp(clipped), jnp.where(log_rate < -50, log_rate + 50, 0)
+    clipped = jnp.clip(log_rate, -40, 50)
+    rate, excess = jnp.exp(clipped), jnp.where(log_rate < -40, log_rate + 40, 0)
     peak, width = _peak(jax.lax.stop_gradient(rate), tie, count)
     # The integrand is log-concave, and may fall far more slowly than its curvature says, so the
     # nodes spread out away from the peak.
-    nodes = int(np.clip(BUDGET // len(tie), FEWEST_NODES, MOST_NODES))
+    nodes = int(np.clip(BUDGET // rate.size, FEWEST_NODES, MOST_NODES))
     even, step = np.linspace(-2.6 - (nodes > 40) / 2, 2.0, nodes, retstep=True)
     log_time = jnp.log(peak)[:, None] + width[:, None] * 3 * np.sinh(even)
     time = jnp.exp(log_time)
-    finished = _sums(_log_finished(rate[:, None] * time[tie]), tie, count)
+    finished = _sums(_log_all_finished(rate, time[tie]), tie, count)
     heights = finished + log_time - time + np.log(3 * step * np.cosh(even))
-    return jax.nn.logsumexp(heights, axis=1) + jnp.log(width) + _sums(excess, tie, count)
+    return (
+        jax.nn.logsumexp(heights, axis=1) + jnp.log(width) + _sums(excess.sum(axis=0), tie, count)
+    )
 
 
 @jax.custom_jvp
-def _log_finished(x: Array) -> Array:
-    return jnp.log(_finished(x))
+def _log_all_finished(
+    rate: Float[Array, "entry block"], time: Float[Array, "block node"]
+) -> Float[Array, "block node"]:
+    finished = [_finished(own[:, None] * time) for own in rate]
+    if rate.dtype == jnp.float64:  # whose range holds the product, which saves logarithms
+        return jnp.log(prod(finished))
+    return sum(map(jnp.log, finished))  # type: ignore[return-value]
 
 
-@_log_finished.defjvp
-def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    finished = _finished(primals[0])
-    return jnp.log(finished), (1 / finished - 1) * tangents[0]
+@_log_all_finished.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    (rate, time), (moved, _) = primals, tangents  # the nodes are held still
+    slopes = time * _odds_unfinished(rate[..., None] * time)
+    return _log_all_finished(rate, time), (slopes * moved[..., None]).sum(axis=0)
 
 
 def _finished(x: Array) -> Array:
@@ -90,14 +106,18 @@ def _finished(x: Array) -> Array:
     return jnp.where(x < 0.01, series, 1 - jnp.exp(-x))
 
 
+def _odds_unfinished(x: Array) -> Array:
+    return jnp.exp(-x) / _finished(x)
+
+
 def _peak(rate: Array, tie: Array, count: int) -> tuple[Array, Array]:
     """Return the time at which the integrand over log t peaks, and its width there."""
 
     def newton(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         time = state[0]
         x = rate * time[tie]
-        pull = x / _finished(x) - x
-        slope, bend = _sums(jnp.stack([pull, pull * (pull + x - 1)], axis=1), tie, count).T
+        pull = x * _odds_unfinished(x)
+        slope, bend = (_sums(y.sum(axis=0), tie, count) for y in (pull, pull * (pull + x - 1)))
         slope, bend = 1 - time + slope, time + bend
         # The slope is convex in t, so steps from below never overshoot.
         return time * (1 + slope / bend), bend**-0.5, jnp.max(jnp.abs(slope) * bend**-0.5)
