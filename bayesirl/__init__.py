@@ -14,6 +14,7 @@ from bayesirl.evidence import (
     RankedExperts,
     Ranking,
     Ratings,
+    RobustChoices,
     RWSDMatch,
     Scores,
 )
@@ -23,11 +24,22 @@ from bayesirl.planning import Plan, occupancy, plan, simulate
 from bayesirl.priors import Flat
 from bayesirl.ranks import rank_difference, rwsd
 from bayesirl.rewards import LinearReward, Reward, StateActionReward, StateReward
+from bayesirl.several import DPMixture, Hierarchical, Mixture, SpatialSubgoals, Subgoals, Switching
 from bayesirl.version import __version__
 
 if TYPE_CHECKING:
     from bayesirl import datasets
-    from bayesirl.analysis import best_action_probability, return_draws, reward_draws, summary
+    from bayesirl.analysis import (
+        best_action_probability,
+        cluster_count,
+        clusters,
+        co_assignment,
+        membership,
+        return_draws,
+        reward_draws,
+        summary,
+        suspects,
+    )
     from bayesirl.inference import (
         ConvergenceWarning,
         fit,
@@ -35,16 +47,31 @@ if TYPE_CHECKING:
         log_likelihood,
     )
     from bayesirl.io import read_demonstrations, read_mdp
-    from bayesirl.plots import plot_policy, plot_ranks, plot_reward, plot_violins
+    from bayesirl.plots import (
+        plot_cluster_count,
+        plot_co_assignment,
+        plot_episode,
+        plot_policy,
+        plot_ranks,
+        plot_reward,
+        plot_violins,
+    )
 
 # These need pandas, xarray, ArviZ or matplotlib, so they load on first use.
 _LAZY = {
     "ConvergenceWarning": "inference",
     "best_action_probability": "analysis",
+    "cluster_count": "analysis",
+    "clusters": "analysis",
+    "co_assignment": "analysis",
     "datasets": "datasets",
     "fit": "inference",
     "fit_many": "inference",
     "log_likelihood": "inference",
+    "membership": "analysis",
+    "plot_cluster_count": "plots",
+    "plot_co_assignment": "plots",
+    "plot_episode": "plots",
     "plot_policy": "plots",
     "plot_ranks": "plots",
     "plot_reward": "plots",
@@ -54,6 +81,7 @@ _LAZY = {
     "return_draws": "analysis",
     "reward_draws": "analysis",
     "summary": "analysis",
+    "suspects": "analysis",
 }
 
 __all__ = [
@@ -62,11 +90,14 @@ __all__ = [
     "Boltzmann",
     "Choices",
     "ConvergenceWarning",
+    "DPMixture",
     "Demonstrations",
     "Evidence",
     "Flat",
+    "Hierarchical",
     "Judgement",
     "LinearReward",
+    "Mixture",
     "Model",
     "Plan",
     "Preferences",
@@ -75,18 +106,29 @@ __all__ = [
     "Ranking",
     "Ratings",
     "Reward",
+    "RobustChoices",
     "Scores",
     "SoftOptimal",
+    "SpatialSubgoals",
     "StateActionReward",
     "StateReward",
+    "Subgoals",
+    "Switching",
     "__version__",
     "best_action_probability",
+    "cluster_count",
+    "clusters",
+    "co_assignment",
     "datasets",
     "fit",
     "fit_many",
     "log_likelihood",
+    "membership",
     "occupancy",
     "plan",
+    "plot_cluster_count",
+    "plot_co_assignment",
+    "plot_episode",
     "plot_policy",
     "plot_ranks",
     "plot_reward",
@@ -100,6 +142,7 @@ __all__ = [
     "rwsd",
     "simulate",
     "summary",
+    "suspects",
     "worlds",
 ]
 

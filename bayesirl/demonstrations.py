@@ -47,6 +47,10 @@ class Rows:
         own = {"lengths": self.lengths, "ids": self.ids, "agents": self.agents}
         return {name: (("episode",), array) for name, array in own.items() if array is not None}
 
+    def owners(self) -> dict[str, NDArray[Any]]:
+        """Return each episode's id, and its agent if they are named."""
+        return {"episode": self.ids} | ({} if self.agents is None else {"agent": self.agents})
+
     def __len__(self) -> int:
         return len(self.lengths)
 
@@ -121,9 +125,14 @@ class Demonstrations(Rows):
         return demos
 
     @property
+    def acted(self) -> NDArray[np.bool_]:
+        """Marks the rows that have an action."""
+        return self.actions != NO_ACTION
+
+    @property
     def n_decisions(self) -> int:
         """The number of observed actions."""
-        return int(np.count_nonzero(self.actions != NO_ACTION))
+        return int(np.count_nonzero(self.acted))
 
     def arrays(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
         rows = {"states": self.states, "actions": self.actions}
@@ -147,7 +156,7 @@ class Demonstrations(Rows):
     def check(self, mdp: MDP) -> None:
         """Raise ValueError, naming the episode and step, unless `mdp` could produce these."""
         self.check_sizes(mdp.n_states, mdp.n_actions)
-        acted = self.actions != NO_ACTION
+        acted = self.acted
         continues = np.ones(len(self.states), dtype=bool)
         continues[self._starts + self.lengths - 1] = False
 
@@ -230,7 +239,7 @@ class Demonstrations(Rows):
             raise ValueError(f"ids lists {distinct[twice]} twice. Give each episode its own id.")
         missing = self.actions == NO_ACTION
         missing[self._starts + lengths - 1] = False
-        some_seen = np.logical_or.reduceat(self.actions != NO_ACTION, self._starts)
+        some_seen = np.logical_or.reduceat(self.acted, self._starts)
         if (row := _first(missing & np.repeat(some_seen, lengths))) is not None:
             raise self._error(
                 row,

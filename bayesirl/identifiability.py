@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesirl.evidence.base import UNSEEN
 from bayesirl.model import Model
+from bayesirl.several import Subgoals
 
 
 class Blindness(NamedTuple):
@@ -18,7 +19,9 @@ class Blindness(NamedTuple):
 
 def blindness(model: Model) -> Blindness:
     """Find a free level, a free scale, and parameters that no evidence depends on."""
-    reward = model.reward
+    reward = model.form
+    if isinstance(model.reward, Subgoals):  # whose rewards are known
+        return Blindness(None, None, None)
     shape = reward.shape(model.mdp)
     sights = {name: piece.sight(shape) for name, piece in model.evidence.items()}
     if not sights:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from copy import copy
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -17,9 +18,11 @@ from bayesirl.evidence import Evidence, Planner, Scene
 from bayesirl.evidence.base import UNSEEN
 from bayesirl.mdp import MDP
 from bayesirl.rewards import Draw, Reward
+from bayesirl.several import Several, Subgoals
+from bayesirl.several.base import Evaluate
 from bayesirl.sites import describe, survey
 
-AXES = ("chain", "draw", "state", "action", "feature")
+AXES = ("chain", "draw", "state", "action", "feature", "component", "agent")
 
 
 class Model:
@@ -54,12 +57,18 @@ class Model:
         for piece in evidence:
             _require("evidence", piece, Evidence, "evidence, such as Choices(demos, agent)")
         self.mdp, self.reward = mdp, reward
+        #: The form of one reward, where there are several.
+        self.form = reward = reward.base if isinstance(reward, Several) else reward
         reward.labels(mdp)
         if mdp is not None:
             mdp.check_reward_shape(reward.need_table(mdp))
         #: The evidence by name, each checked against its world.
         self.evidence = {name: e.bind(mdp, reward) for name, e in _named(evidence).items()}
+        if isinstance(self.reward, Several):
+            self.evidence = {name: piece.unpooled() for name, piece in self.evidence.items()}
+            self.reward = self.reward.bind(mdp, self.evidence)
         scales = [piece.free_scale() for piece in self.evidence.values()]
+        scales = [] if isinstance(self.reward, Subgoals) else scales
         #: The site of the parameters at unit length, if the data cannot fix their scale.
         self.direction = f"{reward.site}_direction" if scales and all(scales) else None
         #: Whether rescaling the reward leaves the likelihood just as it is.
@@ -82,7 +91,8 @@ class Model:
         """Declare the priors' sites. Return the reward, and the other unknowns by site."""
         draw = self._sample_reward()
         if self.direction:
-            length = jnp.linalg.norm(draw.parameters)
+            own = range(-len(self.form.labels(self.mdp)), 0)
+            length = jnp.sqrt((draw.parameters**2).sum(tuple(own), keepdims=True))
             numpyro.deterministic(self.direction, draw.parameters / jnp.where(length, length, 1))
         priors = unshared(self.priors)
         return draw, {site: numpyro.sample(site, priors[site]) for site in self.priors}
@@ -91,16 +101,22 @@ class Model:
         self, draw: Draw, drawn: dict[str, Any], planner: Planner
     ) -> dict[str, Array]:
         """Return each evidence's log probabilities, for given values of the unknowns."""
-        terms = {}
-        for name, piece in self.evidence.items():
-            unknowns = {own: drawn[site] for own, site in self.sites[name].items()}
-            terms[name] = piece.log_terms(Scene(name, *draw, unknowns, planner))
-        return terms
+        if isinstance(self.reward, Several):
+            return self.reward.combine(draw, self.evaluator(drawn, planner), planner)
+        return {name: self._terms(name, drawn, planner, draw) for name in self.evidence}
+
+    def evaluator(self, drawn: dict[str, Any], planner: Planner) -> Evaluate:
+        """Return a function that gives an evidence's log probabilities for a batch of rewards."""
+        return lambda name, draws: planner.each(name, partial(self._terms, name, drawn), draws[:2])
 
     def log_likelihood(self, name: str, terms: Array, planner: Planner) -> Array:
         """Total one evidence's terms. A reward without finite values has zero density."""
-        total = self.evidence[name].total(terms)
+        total = self.units(name).total(terms)
         return jnp.where(planner.converged.get(name, True), total, -jnp.inf)
+
+    def units(self, name: str) -> Evidence:
+        """Return what totals one evidence's terms, and shares them out among independent units."""
+        return self.reward.units(name) if isinstance(self.reward, Several) else self.evidence[name]
 
     @property
     def smooth(self) -> bool:
@@ -114,11 +130,15 @@ class Model:
         length that most draws have.
         """
         if pull is None:
-            pull = prod(self.reward.parameter_shape(self.mdp)) - 1.0
+            pull = prod(self.form.parameter_shape(self.mdp)) - 1.0
         each = pull / len(self.evidence) if self.scale_free else 0
         guide = copy(self)
         guide.evidence = {name: piece.guide(each) for name, piece in self.evidence.items()}
-        return self if guide.evidence == self.evidence else guide
+        if guide.evidence == self.evidence:
+            return self
+        if isinstance(self.reward, Several):
+            guide.reward = self.reward.bind(self.mdp, guide.evidence)
+        return guide
 
     def __repr__(self) -> str:
         lines = self.reward.story(self.mdp)
@@ -128,6 +148,10 @@ class Model:
             elsewhere = f", in {piece.mdp}" if piece.mdp not in (None, self.mdp) else ""
             lines += [f"{name}: {header}{elsewhere}", *(f"  {line}" for line in rest)]
         return "\n  ".join(["Model" + (f" in {self.mdp}" if self.mdp else ""), *lines])
+
+    def _terms(self, name: str, drawn: dict[str, Any], planner: Planner, draw: Any) -> Array:
+        unknowns = {own: drawn[site] for own, site in self.sites[name].items()}
+        return self.evidence[name].log_terms(Scene(name, draw[0], draw[1], unknowns, planner))
 
     def _sample_reward(self) -> Draw:
         taken = {*AXES, *self.priors, *self.evidence, self.direction or ""}

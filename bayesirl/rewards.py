@@ -26,6 +26,7 @@ class Draw(NamedTuple):
 
     reward: Array
     parameters: Array
+    mixing: Any = None  # how several rewards are shared out
 
 
 class Reward(ABC):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from bayesirl.checks import finite_array
-from bayesirl.demonstrations import NO_ACTION, Demonstrations, Rows
+from bayesirl.demonstrations import Demonstrations, Rows
 from bayesirl.mdp import MDP
 
 
@@ -70,7 +70,7 @@ def check_whole(demos: Demonstrations, mdp: MDP | None) -> None:
     if mdp is None:
         return
     demos.check(mdp)
-    unfinished = demos.actions[np.cumsum(demos.lengths) - 1] != NO_ACTION
+    unfinished = demos.acted[np.cumsum(demos.lengths) - 1]
     if mdp.terminal.any() and unfinished.any():
         raise ValueError(
             f"Episode {demos.ids[unfinished.argmax()]} lacks its final state, which may be "
@@ -91,7 +91,7 @@ def step_payments(episodes: Episodes, shape: tuple[int, ...]) -> sparse.csr_arra
     rows, entries = np.arange(len(episodes.states)), episodes.states
     if len(shape) > 1:
         episodes.need_actions("a state-action reward")
-        rows = np.flatnonzero(episodes.actions != NO_ACTION)
+        rows = np.flatnonzero(episodes.acted)
         entries = episodes.states[rows] * shape[1] + episodes.actions[rows]
     size = (len(episodes.states), prod(shape))
     return sparse.csr_array((np.ones(len(rows)), (rows, entries)), shape=size)

@@ -120,3 +120,26 @@ def rwsd_loss(returns, counts, ranks):
     """The Jensen-Shannon divergence for [draw, episode] returns."""
     given = (len(ranks) + 1 - rankdata(ranks)) @ counts
     return jensenshannon(rankdata(returns, axis=1) @ counts, given[None], axis=1) ** 2
+
+
+def partitions(items):
+    if not items:
+        yield []
+        return
+    for rest in partitions(items[1:]):
+        yield [items[:1], *rest]
+        for n, group in enumerate(rest):
+            yield [*rest[:n], items[:1] + group, *rest[n + 1 :]]
+
+
+def assert_rate(flags, expected, slack=0.003):
+    """[chain, draw, ...] events happen as often as expected, within 4.5 Monte Carlo errors."""
+    from arviz_stats.base import array_stats
+
+    flags = np.moveaxis(np.reshape(flags, (*flags.shape[:2], -1)), 2, 0).astype(float)
+    expected, varies = np.ravel(expected), np.ptp(flags, axis=(1, 2)) > 0
+    error = np.zeros(len(flags))
+    error[varies] = array_stats.mcse(flags[varies], method="mean")
+    assert np.all(error < 0.025), "too few draws to judge"
+    found = flags.mean(axis=(1, 2))
+    assert np.all(np.abs(found - expected) < 4.5 * error + slack), (found, expected)

@@ -1,7 +1,19 @@
 """Functions of a result's draws. They need no model, so they work on a loaded file."""
 
+from bayesirl.analysis.belonging import cluster_count, clusters, co_assignment, membership, suspects
 from bayesirl.analysis.draws import best_action_probability, reward_draws
 from bayesirl.analysis.returns import return_draws
 from bayesirl.analysis.table import Summary, summary
 
-__all__ = ["Summary", "best_action_probability", "return_draws", "reward_draws", "summary"]
+__all__ = [
+    "Summary",
+    "best_action_probability",
+    "cluster_count",
+    "clusters",
+    "co_assignment",
+    "membership",
+    "return_draws",
+    "reward_draws",
+    "summary",
+    "suspects",
+]

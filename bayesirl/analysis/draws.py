@@ -23,12 +23,35 @@ def reward_draws(idata: xr.DataTree) -> xr.DataArray:
     if "weights" not in posterior or "constant_data" not in idata:
         raise ValueError(f"This result has no reward; it holds {list(posterior.data_vars)}.")
     features: Any = idata["constant_data"]["features"]
-    values = np.tensordot(posterior["weights"].values, features.values, (2, -1))
-    dims = ("chain", "draw", *features.dims[:-1])
-    coords = {dim: posterior[dim].values for dim in ("chain", "draw")}
+    values = np.tensordot(posterior["weights"].values, features.values, (-1, -1))
+    coords = {dim: posterior[dim].values for dim in posterior["weights"].dims[:-1]}
+    dims = (*coords, *features.dims[:-1])
     if "mdp" in idata:
-        coords |= {str(dim): idata["mdp"][str(dim)].values for dim in dims[2:]}
+        coords |= {str(dim): idata["mdp"][str(dim)].values for dim in features.dims[:-1]}
     return xr.DataArray(values, coords, dims, name="reward")
+
+
+def several_axis(draws: Any) -> str | None:
+    """Name the dim along which there are several rewards, if there is one."""
+    return next((dim for dim in ("component", "agent") if dim in draws.dims[2:3]), None)
+
+
+def single(draws: Any) -> Any:
+    """Refuse several rewards, whose average would be nobody's."""
+    if dim := several_axis(draws):
+        raise ValueError(
+            f"This result has a reward for each {dim}. Choose one first, as in "
+            f"idata.sel({dim}={draws[dim].values.tolist()[0]!r})."
+        )
+    return draws
+
+
+def components_in_use(idata: xr.DataTree) -> xr.DataTree:
+    """Drop a Dirichlet process's spare components, which mostly hold draws of the prior."""
+    if "truncation" not in idata.attrs or idata["posterior"].sizes.get("component", 1) == 1:
+        return idata
+    chances = np.asarray(idata["membership/probability"])
+    return idata.isel(component=np.unique(chances.argmax(axis=1)))
 
 
 def spread_out(idata: xr.DataTree, count: int) -> xr.DataTree:
@@ -52,7 +75,7 @@ def best_action_probability(idata: xr.DataTree, *, draws: int = 400, step: int =
     idata = spread_out(idata, draws)
     if "mdp" not in idata:
         raise ValueError("This result has no MDP to plan in. Give one to Model.")
-    reward = reward_draws(idata).values
+    reward = single(reward_draws(idata)).values
     reward = reward.reshape(-1, *reward.shape[2:])
     saved: Any = idata["mdp"]
     inferred = np.isnan(saved.attrs["discount"])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesirl.analysis.draws import reward_draws
+from bayesirl.analysis.draws import reward_draws, single
 from bayesirl.checks import number_or_prior
 from bayesirl.storage import checked_result, read_json
 from bayesirl.visits import Vectors, as_episodes, saved_episodes, step_payments, totals
@@ -40,13 +40,16 @@ def return_draws(
     own = own if discount is None else number_or_prior("discount", discount, high=1)
     linear = "weights" in posterior and "feature" in posterior["weights"].dims
     if linear and isinstance(episodes, Vectors):
-        draws = posterior["weights"].values
+        draws = single(posterior["weights"]).values
         steps = step_payments(episodes, draws.shape[2:])
     elif linear and "constant_data" in idata:  # the table may be far larger than the answer
-        draws, features = posterior["weights"].values, np.asarray(idata["constant_data/features"])
+        draws, features = (
+            single(posterior["weights"]).values,
+            np.asarray(idata["constant_data/features"]),
+        )
         steps = step_payments(episodes, features.shape[:-1]) @ features.reshape(-1, draws.shape[2])
     else:
-        draws = reward_draws(idata).values
+        draws = single(reward_draws(idata)).values
         steps = step_payments(episodes, draws.shape[2:])
     rows = draws.reshape(-1, steps.shape[1])
     if np.ndim(own):

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesirl.analysis.draws import reward_draws
+from bayesirl.analysis.draws import components_in_use, reward_draws
 from bayesirl.inference.convergence import measure
 from bayesirl.storage import checked_result, read_json
 
@@ -57,11 +57,13 @@ def summary(
     --------
     >>> summary(idata).loc["reward[3]", "mean"]  # doctest: +SKIP
     """
-    posterior = checked_result(idata)["posterior"]
+    notes = _cluster_notes(idata := components_in_use(checked_result(idata)))
+    posterior = idata["posterior"]
     names = [var_names] if isinstance(var_names, str) else var_names
     if names is None:
         direction = idata.attrs.get("direction", "")
-        hidden = ["reward"] * ("constant_data" in idata)
+        hidden = ["reward"] * ("constant_data" in idata) + idata.attrs.get("auxiliary", "").split()
+        hidden += ["population_reward"] * ("constant_data" in idata) + ["label"] * bool(notes)
         if idata.attrs.get("scale_free"):
             hidden.append(direction.removesuffix("_direction"))
         names = [str(name) for name in posterior.data_vars if name not in hidden]
@@ -71,7 +73,7 @@ def summary(
     table = Summary(pd.concat([_rows(idata, name, prob) for name in names]))
     blind = [note for note in read_json(idata, "identifiability").values() if note]
     problems = [f"Warning: {problem}" for problem in read_json(idata, "problems")]
-    table.notes = [*problems, *blind, *read_json(idata, "notes")]
+    table.notes = [*problems, *notes, *blind, *read_json(idata, "notes")]
     return table
 
 
@@ -82,6 +84,22 @@ def interval_ends(prob: float) -> tuple[float, float]:
     return (1 - prob) / 2, (1 + prob) / 2
 
 
+def _cluster_notes(idata: xr.DataTree) -> list[str]:
+    posterior: Any = idata["posterior"]
+    if "membership" not in idata:
+        return []
+    counts = np.bincount(np.ravel(posterior["n_clusters"])) / posterior["n_clusters"].size
+    likely = ", ".join(f"{n} ({share:.0%})" for n, share in enumerate(counts) if share >= 0.01)
+    notes = [f"Occupied clusters: {likely}. Components are matched across draws by their members."]
+    empty = (posterior["size"] == 0).mean(("chain", "draw"))
+    for component, share in zip(np.ravel(empty["component"]), np.ravel(empty), strict=True):
+        if share >= 0.05:
+            notes += [
+                f"Component {component} is empty in {share:.0%} of draws, and then a prior draw."
+            ]
+    return notes
+
+
 def _rows(idata: xr.DataTree, name: str, prob: float) -> pd.DataFrame:
     variable: Any = reward_draws(idata) if name == "reward" else idata["posterior"][name]
     draws, method = variable.values.astype(float), idata.attrs["method"]
@@ -89,7 +107,7 @@ def _rows(idata: xr.DataTree, name: str, prob: float) -> pd.DataFrame:
     index = [f"{name}[{', '.join(map(str, at))}]" if at else name for at in labels]
     if method == "map":
         columns = {"mode": draws[0, 0]}
-        if "standard_error" in idata:
+        if "standard_error" in idata and name in idata["standard_error"]:
             columns["std_error"] = idata["standard_error"][name].values
     else:
         columns = {"mean": draws.mean(axis=(0, 1)), "sd": draws.std(axis=(0, 1))}

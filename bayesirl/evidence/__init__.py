@@ -7,6 +7,7 @@ from bayesirl.evidence.ranked_experts import RankedExperts
 from bayesirl.evidence.ranking import Ranking
 from bayesirl.evidence.ratings import Ratings
 from bayesirl.evidence.returns import Judgement
+from bayesirl.evidence.robust_choices import RobustChoices
 from bayesirl.evidence.rwsd_match import RWSDMatch
 from bayesirl.evidence.scores import Scores
 
@@ -20,6 +21,7 @@ __all__ = [
     "RankedExperts",
     "Ranking",
     "Ratings",
+    "RobustChoices",
     "Scene",
     "Scores",
 ]

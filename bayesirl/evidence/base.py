@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from numpy.typing import NDArray
 from numpyro.distributions import Distribution
+from scipy import sparse
 
 from bayesirl.mdp import MDP
 from bayesirl.planning import Backup, Payoff, Problem, Solution, pose
@@ -24,8 +25,11 @@ UNSEEN = "unseen"  # the `free_scale` of evidence that no rescaling of the rewar
 class Planner:
     """Solves the Bellman equations of one evaluation of a model, from the last one's values."""
 
-    def __init__(self, starts: Mapping[str, Array] | None = None) -> None:
-        self.starts = starts or {}
+    def __init__(
+        self, starts: Mapping[str, Array] | None = None, probes: Mapping[str, Array] | None = None
+    ) -> None:
+        self.starts, self.probes = starts or {}, probes or {}
+        self.probed: dict[str, tuple[int, ...]] = {}
         self.found: dict[str, Array] = {}
         self.converged: dict[str, Array] = {}
 
@@ -37,6 +41,32 @@ class Planner:
             found = jnp.where(solution.converged, solution.v, start)
             self.found[name] = jax.lax.stop_gradient(found)
         return solution
+
+    def each(self, name: str, function: Callable[[Planner, Any], Array], batch: Any) -> Array:
+        """Map a function that plans under `name` over a leading axis, solving as one batch."""
+
+        def one(starts: dict[str, Array], item: Any) -> Any:
+            planner = Planner(starts, self.probes)
+            planner.probed = self.probed
+            return function(planner, item), planner.found, planner.converged
+
+        starts = {name: self.starts[name]} if name in self.starts else {}
+        if len(jax.tree.leaves(batch)[0]) == 1:  # a batch of one is slower than none
+            alone = one(*jax.tree.map(lambda x: x[0], (starts, batch)))
+            mapped, found, converged = jax.tree.map(lambda x: x[None], alone)
+        else:
+            mapped, found, converged = jax.vmap(one)(starts, batch)
+        self.found |= found
+        self.converged |= {key: solved.all() for key, solved in converged.items()}
+        return mapped
+
+    def probe(self, name: str, shape: tuple[int, ...]) -> Any:
+        """Return zero, to add to the log weights of discrete unknowns that are summed out.
+
+        The log-likelihood's gradient in it is their posterior probability.
+        """
+        self.probed[name] = shape
+        return self.probes.get(name, 0.0)
 
 
 @dataclass(frozen=True)
@@ -93,7 +123,24 @@ class Evidence(ABC):
 
     def pointwise(self, terms: NDArray[np.float64]) -> NDArray[np.float64]:
         """Return ``[draw, unit]`` log-likelihoods, from `log_terms` with a leading draw axis."""
-        return terms.reshape(len(terms), -1)
+        flat, tally = terms.reshape(len(terms), -1), self.tally()
+        return flat if tally is None else (tally @ flat.T).T
+
+    def tally(self) -> sparse.csr_array | None:
+        """Return how often each unit counts each of the flattened terms; None if they are its."""
+        return None
+
+    def owners(self) -> dict[str, NDArray[Any]]:
+        """Return each unit's "episode" or "agent", so that they can have rewards of their own."""
+        return {}
+
+    def unpooled(self) -> Self:
+        """Return the evidence to use where units may differ in their rewards."""
+        return self
+
+    def finding(self, sums: NDArray[np.float64]) -> tuple[tuple[str, ...], NDArray[np.float64]]:
+        """Turn the mean gradient in one of its probes into what a result keeps, with its axes."""
+        return tuple(f"axis_{n}" for n in range(sums.ndim)), sums
 
     def unit_labels(self) -> NDArray[Any] | None:
         """Return a label for each unit."""

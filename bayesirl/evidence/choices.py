@@ -17,7 +17,7 @@ from scipy import sparse
 
 from bayesirl.agents import Agent
 from bayesirl.compiler import unshared
-from bayesirl.demonstrations import NO_ACTION, Demonstrations
+from bayesirl.demonstrations import Demonstrations
 from bayesirl.evidence.base import Evidence, Record, Scene, Sight
 from bayesirl.mdp import MDP
 from bayesirl.planning.moves import state_graph
@@ -50,6 +50,7 @@ class Choices(Evidence):
     """
 
     unit = "episode"
+    stepwise = True  # whether each decision has a term, given the reward
     mdp: MDP  # once bound
 
     def __init__(
@@ -81,7 +82,7 @@ class Choices(Evidence):
         bound = copy(self)
         bound.mdp = world
         bound.offset = None if self.offset is None else known_reward(world, "offset", self.offset)
-        for derived in ("counts", "_tally"):
+        for derived in ("counts", "_tally", "_layout"):
             vars(bound).pop(derived, None)
         return bound
 
@@ -100,8 +101,23 @@ class Choices(Evidence):
     def total(self, terms: Array) -> Float[Array, ""]:
         return (terms * unshared(self.counts)).sum()
 
-    def pointwise(self, terms: NDArray[np.float64]) -> NDArray[np.float64]:
-        return (self._tally @ terms.reshape(len(terms), -1).T).T
+    def tally(self) -> sparse.csr_array | None:
+        return self._tally
+
+    def owners(self) -> dict[str, NDArray[Any]]:
+        return self.demos.owners()
+
+    def repeats(self) -> NDArray[np.float64]:
+        """Return how often each term counts."""
+        return self.counts
+
+    def term_of_decision(self) -> NDArray[np.int64]:
+        """Return the position of each decision's term among the flattened terms."""
+        return self._cells()
+
+    def state_of_term(self) -> NDArray[np.int64]:
+        """Return the state that each term is about."""
+        return np.broadcast_to(np.arange(self.mdp.n_states), self.counts.shape)
 
     def unit_labels(self) -> NDArray[Any]:
         return self.demos.ids
@@ -118,14 +134,17 @@ class Choices(Evidence):
     @cached_property
     def _tally(self) -> sparse.csr_array:
         """The same counts, episode by episode."""
-        episodes = self.demos.episode_of_row[self.demos.actions != NO_ACTION]
-        entries = (np.ones(len(episodes)), (episodes, self._cells()))
-        return sparse.csr_array(entries, shape=(len(self.demos), self.counts.size))
+        return self._by_episode(self._cells(), self.counts.size)
+
+    def _by_episode(self, terms: NDArray[np.int64], count: int) -> sparse.csr_array:
+        episodes = self.demos.episode_of_row[self.demos.acted]
+        entries = (np.ones(len(episodes)), (episodes, terms))
+        return sparse.csr_array(entries, shape=(len(self.demos), count))
 
     def _cells(self) -> NDArray[np.int64]:
         demos, mdp = self.demos, self.mdp
         plane = demos.step_of_row * mdp.n_actions + demos.actions if mdp.horizon else demos.actions
-        return (plane * mdp.n_states + demos.states)[demos.actions != NO_ACTION]
+        return (plane * mdp.n_states + demos.states)[demos.acted]
 
     def sight(self, shape: tuple[int, ...]) -> Sight:
         from scipy.sparse.csgraph import dijkstra

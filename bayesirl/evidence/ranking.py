@@ -69,6 +69,9 @@ class Ranking(Judgement):
     def unit_labels(self) -> NDArray[Any]:
         return self.rankings.labels
 
+    def owners(self) -> dict[str, NDArray[Any]]:
+        return {"agent": self.rankings.labels}
+
     def compared(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         ranker, episode = self.rankings[:2]
         together = ranker[1:] == ranker[:-1]

@@ -102,6 +102,9 @@ class Ratings(Judgement):
     def unit_labels(self) -> NDArray[Any]:
         return self.demos.ids
 
+    def owners(self) -> dict[str, NDArray[Any]]:
+        return self.demos.owners()
+
     def compared(self) -> tuple[NDArray[np.int64], NDArray[np.int64]] | None:
         return super().compared() if "cutpoints" in self.unknowns() else None
 

@@ -55,6 +55,9 @@ class Scores(Judgement):
     def unit_labels(self) -> NDArray[Any]:
         return self.demos.ids
 
+    def owners(self) -> dict[str, NDArray[Any]]:
+        return self.demos.owners()
+
     def compared(self) -> None:
         return None
 

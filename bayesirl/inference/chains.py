@@ -17,7 +17,6 @@ from bayesirl.inference.size import reserve
 from bayesirl.inference.starts import undiscounted
 from bayesirl.inference.workers import Crew, cores, join
 
-LONGEST = 64  # times its first length, to which a run may extend itself
 CHECK_EVERY, RESTARTS = 100, 4
 _COUNTS = ("diverging", "unsolved")
 
@@ -49,7 +48,7 @@ def run_chains(
         try:
             run.sample_calmly(kept)
             worst = (outcome := run.outcome()).worst()
-            while draws is None and 1 < worst.shortfall <= LONGEST / run.stride:
+            while draws is None and 1 < worst.shortfall <= kernel.longest / run.stride:
                 bar.total += kept * run.stride
                 run.double()
                 worst = (outcome := run.outcome()).worst()
@@ -115,9 +114,10 @@ class _Run:
 
     def outcome(self) -> Outcome:
         """Return the draws so far."""
-        stats, kernel = join(self.parts, axis=1), self.kernel
-        points = stats.pop("point")
-        return Outcome(kernel.method, kernel.target, points, stats, attrs={"thinning": self.stride})
+        stats = join(self.parts, axis=1)
+        outcome = self.kernel.outcome(stats.pop("point"), stats)
+        outcome.attrs["thinning"] = self.stride
+        return outcome
 
     def _leg(self, most: int, tuning_since: int) -> History:
         count, began = min(self.pace, most), time.perf_counter()

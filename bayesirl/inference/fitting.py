@@ -14,6 +14,8 @@ from bayesirl.checks import whole_number
 from bayesirl.inference.chains import run_chains
 from bayesirl.inference.convergence import ConvergenceWarning
 from bayesirl.inference.kernel import UnsuitableError
+from bayesirl.inference.labels.split_merge import SplitMerge
+from bayesirl.inference.labels.subgoal_gibbs import LinkGibbs, SubgoalGibbs
 from bayesirl.inference.laplace import fit_laplace
 from bayesirl.inference.mode import fit_map
 from bayesirl.inference.nuts import Nuts
@@ -28,9 +30,15 @@ from bayesirl.inference.value_hmc import ValueHmc
 from bayesirl.inference.value_space import ValueSpace
 from bayesirl.inference.variational import fit_vi
 from bayesirl.inference.workers import one_blas_thread
+from bayesirl.several import Mixture, SpatialSubgoals, Subgoals
 from bayesirl.storage import read_json
 
 _SAMPLERS: dict[str, Any] = {"auto": None, "nuts": Nuts, "policywalk": PolicyWalk}
+_LABELLED: dict[type, Any] = {
+    Mixture: SplitMerge,
+    SpatialSubgoals: LinkGibbs,
+    Subgoals: SubgoalGibbs,
+}
 _OTHERS: dict[str, Callable[..., Outcome]] = {
     "smc": fit_smc,
     "map": fit_map,
@@ -104,9 +112,12 @@ def fit_quietly(
     rng = np.random.default_rng(whole_number("seed", seed, least=0))
     reserve_planning(model)
     options = options | {"progress": progress}
+    mixed = isinstance(getattr(model, "reward", None), Mixture)
     with one_blas_thread():
         if method == "auto":
             outcome = _fastest_exact(Target(model), rng, options)
+        elif method == "policywalk" and mixed and "grid" not in options:
+            outcome = run_chains(SplitMerge(Target(model), steered=False), rng, **options)
         elif method in _SAMPLERS:
             kernel = _SAMPLERS[method](Target(model), **_taken_by(_SAMPLERS[method], options))
             outcome = run_chains(kernel, rng, **_taken_by(run_chains, options))
@@ -143,7 +154,10 @@ def check_request(model: Any, method: str, options: dict[str, Any]) -> None:
 
 
 def _fastest_exact(target: Target, rng: np.random.Generator, options: dict[str, Any]) -> Outcome:
-    """Try value space where the model has one; NUTS takes over if that turns out not to suit."""
+    """Use a sampler made for the model, if there is one. NUTS takes over if that does not suit."""
+    for kind, kernel in _LABELLED.items():
+        if isinstance(getattr(target.model, "reward", None), kind):
+            return run_chains(kernel(target), rng, **options)
     if space := ValueSpace.of(target):
         with suppress(UnsuitableError):
             outcome = run_chains(ValueHmc(space), rng, **options)

@@ -5,6 +5,7 @@ import numpy as np
 from bayesirl.identifiability import blindness
 from bayesirl.inference.curvature import LARGEST_MATRIX, secants
 from bayesirl.inference.target import Target, Vector
+from bayesirl.several.base import is_scoped
 
 FAR, LEAST_DROP = 1e4, 10.0  # in conditional standard deviations, and in nats
 
@@ -22,6 +23,13 @@ def plainly_free(target: Target) -> str | None:
     if found.shift:
         return "the data cannot fix a constant shift of the reward"
     return "the data do not depend on some of the reward" if found.unseen else None
+
+
+def refuse_plainly_improper(target: Target) -> None:
+    """Raise if the model's structure shows that there is no posterior."""
+    if target.model and any(b.improper and is_scoped(b.name) for b in target.blocks):
+        refuse_improper("a component that nobody follows is left with its prior")
+    refuse_improper(plainly_free(target))
 
 
 def free_direction(target: Target, mode: Vector, hessian: Vector | None = None) -> str | None:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
 
+from bayesirl.inference.outcome import Outcome
 from bayesirl.inference.program import Program
 from bayesirl.inference.target import Target
 
@@ -32,7 +33,7 @@ class Leg(NamedTuple):
     length: int
     tuning_since: int  # the transition from which the step size has been adapting, or -1
 
-    def gain(self, n: Array) -> Array:
+    def gain(self, n: Any) -> Any:
         """The Robbins-Monro rate at which the log step size follows the acceptance rate."""
         return (self.tuning_since >= 0) * 1.5 * (self.first + n - self.tuning_since + 2.0) ** -0.7
 
@@ -40,11 +41,15 @@ class Leg(NamedTuple):
         """The random key of the leg's n-th transition."""
         return jax.random.fold_in(jax.random.key(self.seed), self.first + n)
 
+    def rng(self, n: int, *stream: int) -> np.random.Generator:
+        """NumPy's generator for the leg's n-th transition."""
+        return np.random.default_rng([self.seed, self.first + n, *stream])
+
     def noise(self, normal: int, uniform: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """Each transition's random numbers, from NumPy, which unlike JAX's need no compiling."""
         found = np.zeros((BUFFER, normal)), np.zeros((BUFFER, uniform))
         for n in range(self.length):
-            rng = np.random.default_rng([self.seed, self.first + n])
+            rng = self.rng(n)
             found[0][n], found[1][n] = rng.normal(size=normal), rng.random(uniform)
         return found
 
@@ -54,6 +59,7 @@ class Kernel(ABC):
 
     method: str
     chains, warmup, draws = 4, 400, 1000  # by default
+    longest = 64  # times its first length, to which a run may extend itself
     #: Where warm-up pauses to call `retune`, as shares of its length.
     pauses: tuple[float, ...] = (0.05, 0.12, 0.25, 0.45, 0.8, 1.0)
 
@@ -78,6 +84,10 @@ class Kernel(ABC):
         self, states: list[Any], tuning: Any, history: History, *, last: bool
     ) -> tuple[list[Any], Any]:
         """Learn from the transitions since the previous pause."""
+
+    def outcome(self, points: NDArray[Any], stats: History) -> Outcome:
+        """Hand back a run's draws."""
+        return Outcome(self.method, self.target, points, stats)
 
     def calm(self, states: list[Any]) -> list[Any]:
         """Shorten the steps, after one diverged."""

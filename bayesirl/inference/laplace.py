@@ -7,7 +7,7 @@ import numpy as np
 from bayesirl.checks import whole_number
 from bayesirl.inference.approximation import gaussian_outcome
 from bayesirl.inference.curvature import narrow_hessian, whitening
-from bayesirl.inference.flatness import free_direction, plainly_free, refuse_improper
+from bayesirl.inference.flatness import free_direction, refuse_improper, refuse_plainly_improper
 from bayesirl.inference.mode import ITERATIONS, find_mode, is_smooth, polish, unsettled
 from bayesirl.inference.outcome import Outcome
 from bayesirl.inference.size import reserve
@@ -26,7 +26,7 @@ def fit_laplace(
     target = Target(model)
     target.need_gradient("laplace")
     reserve(target, draws=whole_number("draws", draws), matrices=6)
-    refuse_improper(plainly_free(target))
+    refuse_plainly_improper(target)
     summit = find_mode(target.guide(), rng, None, starts, iterations)
     mode = summit.x
     hessian = narrow_hessian(target, mode) if is_smooth(target, mode) else None

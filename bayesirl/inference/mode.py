@@ -9,6 +9,7 @@ from bayesirl.inference.climbing import Summit, climb
 from bayesirl.inference.coordinates import EDGE, Block, box_bounds, into_box
 from bayesirl.inference.curvature import covariance_root, narrow_hessian
 from bayesirl.inference.flatness import free_direction, plainly_free
+from bayesirl.inference.labels.starts import grouped_starts
 from bayesirl.inference.outcome import Outcome
 from bayesirl.inference.starts import feasible
 from bayesirl.inference.target import Target, Vector
@@ -76,7 +77,8 @@ def find_mode(
         starts = 1 if target.model and target.model.smooth and len(target.blocks) == 1 else 4
     spreads = [1e-3, *[2.0] * (whole_number("starts", starts) - 1)]
     limit = whole_number("iterations", iterations)
-    points = (feasible(target, rng, spread) for spread in spreads)
+    points: Any = grouped_starts(target, len(spreads), rng)
+    points = (feasible(target, rng, spread) for spread in spreads) if points is None else points
     return max((climb(target, x, bounds=bounds, iterations=limit) for x in points), key=_height)
 
 

@@ -11,9 +11,10 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree
 from bayesirl.checks import number_or_prior
 from bayesirl.compiler import compiled
 from bayesirl.inference.kernel import History, Kernel, Leg, one_chain, repeat, settled_step
+from bayesirl.inference.labels.starts import grouped_starts
 from bayesirl.inference.metric import colour, refit, whiten_gradient
 from bayesirl.inference.program import Program
-from bayesirl.inference.starts import settle
+from bayesirl.inference.starts import rough_root, settle
 from bayesirl.inference.target import Target, Values, Vector
 
 DEEPEST = 10
@@ -42,7 +43,10 @@ class Nuts(Kernel):
         self.target_accept = number_or_prior("target_accept", target_accept, high=0.9999)
 
     def begin(self, chains: int, rng: np.random.Generator) -> tuple[list[_State], Vector]:
-        points, root = settle(self.target, chains, rng)
+        if (points := grouped_starts(self.target, chains, rng)) is None:
+            points, root = settle(self.target, chains, rng)
+        else:
+            root = rough_root(self.target, points[0], smooth=False)
         step = np.float64(self.target.size**-0.25)
         states = []
         for point in points:

@@ -1,13 +1,23 @@
 """What a backend hands back."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
+from bayesirl.inference.axes import axes_of
 from bayesirl.inference.convergence import Worst, worst_of
+from bayesirl.inference.labels.alignment import Alignment, align_mixture, align_steps, reordered
 from bayesirl.inference.size import MOST_ENTRIES
 from bayesirl.inference.target import Target
+from bayesirl.several import Mixture, Switching
+from bayesirl.several.base import is_scoped
+
+OWNERS_JUDGED = 32  # of a mixture's, evenly spaced
+
+Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass
@@ -17,38 +27,79 @@ class Outcome:
     method: str
     target: Target
     points: NDArray[Any]  # [chain, draw, coordinate]
-    stats: dict[str, NDArray[Any]] = field(default_factory=dict)  # each [chain, draw]
+    stats: Arrays = field(default_factory=dict)  # each [chain, draw]
     #: Reasons not to trust the result, each with what to try. `fit` warns of them.
     problems: list[str] = field(default_factory=list)
     #: Things to know when reading it.
     notes: list[str] = field(default_factory=list)
     attrs: dict[str, Any] = field(default_factory=dict)
     #: The sites' values, with one leading axis, if the backend has them already.
-    sites: dict[str, NDArray[Any]] | None = None
-    standard_errors: dict[str, NDArray[Any]] | None = None
+    sites: Arrays | None = None
+    standard_errors: Arrays | None = None
+    #: A mixture's ``[row, owner]`` labels, and ``[chain, draw, unit]`` log-likelihoods, likewise.
+    labels: NDArray[Any] | None = None
+    pointwise: Arrays | None = None
 
     @property
     def rows(self) -> NDArray[Any]:
         """The points, chain after chain."""
         return self.points.reshape(-1, self.points.shape[-1])
 
-    def find_sites(self) -> dict[str, NDArray[Any]]:
+    @cached_property
+    def alignment(self) -> Alignment | None:
+        """The order in which to put each row's components, if they have none of their own."""
+        if isinstance(self._reward, Mixture):
+            return align_mixture(self.target, self.rows, self.labels)
+        return align_steps(self.target, self.rows) if isinstance(self._reward, Switching) else None
+
+    def find_sites(self) -> Arrays:
         """Return the sites' values at each row, less derived ones that would be too large."""
         if self.sites is None:
             target, needed = self.target, self._parameters()
             sizes = {name: len(self.rows) * s.size for name, s in target.shapes.sites.items()}
             kept = [name for name, size in sizes.items() if name in needed or size <= MOST_ENTRIES]
-            self.sites = target.gather(self.rows, sites=kept)["sites"]
-        return self.sites
+            self.sites = target.gather(self.rows, sites=[*filter(self._shown, kept)])["sites"]
+        return self.in_order(self.sites)
+
+    def in_order(self, sites: Arrays) -> Arrays:
+        """Return those of ``[row, ...]`` arrays that a result shows, with components aligned."""
+        if self.alignment is None:
+            return sites
+        return {
+            name: reordered(own, axes_of(self.target, name, own.shape[1:]), self.alignment.order)
+            for name, own in sites.items()
+            if self._shown(name)
+        }
 
     def worst(self) -> Worst:
-        """Judge the convergence of the unknowns, and of the parameters that they make."""
-        sites, shape = self.find_sites(), self.points.shape[:2]
-        return worst_of(
-            {k: sites[k].reshape(shape + sites[k].shape[1:]) for k in self._parameters()}
-        )
+        """Judge the convergence of the unknowns, and of the parameters that they make.
+
+        A mixture is judged by what its owners follow, which no order of components can change.
+        """
+        sites, auxiliary = self.find_sites(), getattr(self._reward, "auxiliary", ())
+        judged = {name: sites[name] for name in self._parameters() if name not in auxiliary}
+        if self.alignment and (labels := self.alignment.labels) is not None:
+            some = labels[:, :: -(-labels.shape[1] // OWNERS_JUDGED)]
+            for name, own in list(judged.items()):
+                if axes_of(self.target, name, own.shape[1:])[:1] == ("component",):
+                    followed = judged.pop(name)[np.arange(len(own))[:, None], some]
+                    judged[f"the owners' {name}"] = followed
+            judged["n_clusters"] = (np.diff(np.sort(labels), prepend=-1) > 0).sum(axis=1)
+        shape = self.points.shape[:2]
+        return worst_of({k: own.reshape(shape + own.shape[1:]) for k, own in judged.items()})
+
+    @property
+    def _reward(self) -> Any:
+        return self.target.model and self.target.model.reward
+
+    def _shown(self, name: str) -> bool:
+        """Components' own sites appear stacked, and sticks mean nothing once those are aligned."""
+        stacks = isinstance(self._reward, Mixture | Switching)
+        return not (stacks and (is_scoped(name) or name in self._reward.auxiliary))
 
     def _parameters(self) -> list[str]:
         model = self.target.model
         made = filter(None, [model.reward.site, model.direction]) if model else ()
-        return [*(block.name for block in self.target.blocks), *made]
+        names = [block.name for block in self.target.blocks]
+        names = [n.partition("/")[2] if is_scoped(n) and not self._shown(n) else n for n in names]
+        return [*dict.fromkeys([*names, *made])]

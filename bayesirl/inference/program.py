@@ -17,6 +17,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jax.tree_util import register_dataclass
 
+from bayesirl.compiler import compiled
 from bayesirl.sites import TRACING
 
 # Traces are taken after differentiation, so these rules for it are never used.
@@ -65,6 +66,12 @@ class Program:
     def checksum(self) -> bytes:
         """Identify the operations and the data together."""
         return hashlib.sha256(self.code.digest + b"".join(map(_bytes, self.constants))).digest()
+
+
+@compiled
+def call(program: Program, *arguments: Any) -> Any:
+    """Run a program, compiled."""
+    return program(*arguments)
 
 
 def _digest(jaxpr: Jaxpr | ClosedJaxpr, known: dict[int, bytes]) -> bytes:

@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 
 from bayesirl.checks import coordinate
 from bayesirl.identifiability import blindness
+from bayesirl.inference.axes import axes_of, storable
+from bayesirl.inference.labels.findings import add_findings
 from bayesirl.inference.outcome import Outcome
 from bayesirl.inference.size import MOST_ENTRIES, affordable
 from bayesirl.inference.target import Target, Vector
 from bayesirl.model import Model
+from bayesirl.several import Several
 from bayesirl.storage import FORMAT, checked_result, mdp_to_dataset
 from bayesirl.version import __version__
 
@@ -31,17 +34,21 @@ def build_result(outcome: Outcome, seed: int) -> xr.DataTree:
             {k: (SAMPLE, v) for k, v in outcome.stats.items()}, coords
         )
     if outcome.standard_errors:
-        groups["standard_error"] = _labelled(target, outcome.standard_errors, ())
+        errors = outcome.in_order({k: own[None] for k, own in outcome.standard_errors.items()})
+        groups["standard_error"] = _labelled(target, {k: own[0] for k, own in errors.items()}, ())
+    if model:
+        groups |= _story(model)
+        add_findings(groups, outcome)
     notes = list(outcome.notes)
     if _pointwise_fits(outcome):
         with suppress(KeyboardInterrupt):  # which must not cost the draws
-            groups["log_likelihood"] = _pointwise(target, outcome.points).assign_coords(coords)
+            groups["log_likelihood"] = _pointwise(
+                target, outcome.points, outcome.pointwise
+            ).assign_coords(coords)
     if target.shapes.terms and "log_likelihood" not in groups:
         notes.append("log_likelihood is left out; bayesirl.log_likelihood(idata, model) gives it.")
     if "reward" in target.shapes.sites and "reward" not in sites:
         notes.append("The reward table is left out; bayesirl.reward_draws(idata) gives it.")
-    if model:
-        groups |= _story(model)
     losses = [name for name, e in model.evidence.items() if e.loss_based] if model else []
     if losses and outcome.method != "map":
         notes.append(
@@ -74,38 +81,37 @@ def log_likelihood(idata: xr.DataTree, model: Any) -> xr.Dataset:
     --------
     >>> idata["log_likelihood"] = log_likelihood(idata, model)  # doctest: +SKIP
     """
-    posterior, target = checked_result(idata)["posterior"], Target(model, "own")
+    target = Target(model, "own")
+    found = _pointwise(target, points_of(idata, target))
+    return found.assign_coords({dim: idata["posterior"][dim].values for dim in SAMPLE})
+
+
+def points_of(idata: xr.DataTree, target: Target) -> Vector:
+    """Return a result's ``[chain, draw, coordinate]`` draws, in a target's "own" space."""
+    posterior, reward = checked_result(idata)["posterior"], target.model and target.model.reward
+    restored = reward.restore(posterior) if isinstance(reward, Several) else {}
     columns = []
     for block in target.blocks:
-        draws: Any = posterior.get(_storable(block.name))
+        draws: Any = restored.get(storable(block.name), posterior.get(storable(block.name)))
         if draws is None or draws.shape[2:] != block.shape:
             raise ValueError(
                 f"The model needs draws of {block.name!r} with shape {block.shape}, which this "
                 "result lacks. Give a model with the same unknowns as the one fitted."
             )
-        columns.append(draws.values.reshape(*draws.shape[:2], -1))
-    points = np.concatenate(columns, axis=2, dtype=np.float64)
-    return _pointwise(target, points).assign_coords({dim: posterior[dim].values for dim in SAMPLE})
+        columns.append(np.reshape(np.asarray(draws), (*draws.shape[:2], -1)))
+    return np.concatenate(columns, axis=2, dtype=np.float64)
 
 
 def _labelled(
     target: Target, arrays: dict[str, NDArray[Any]], leading: tuple[str, ...]
 ) -> xr.Dataset:
-    """Name each array's axes. A user's site that is shaped like the parameters shares theirs."""
-    labels: dict[str, Any] = {}
-    axes: dict[str, tuple[str, ...]] = {}
-    if model := target.model:
-        labels = model.reward.labels(model.mdp)
-        axes = {model.reward.site: tuple(labels), "reward": model.reward.axes}
-        axes |= dict.fromkeys(filter(None, [model.direction]), tuple(labels))
-    like = tuple(map(len, labels.values()))
-    others = model.priors if model else {}
-    variables = {}
-    for name in sorted(arrays, key=lambda name: name not in axes):
-        shape, stored = arrays[name].shape[len(leading) :], _storable(name)
-        unnamed = tuple(f"{stored}_dim_{n}" for n in range(len(shape)))
-        own = axes.get(name, tuple(labels) if shape == like and name not in others else unnamed)
-        variables[stored] = (leading + own, arrays[name])
+    """Name and label each array's axes, and put the reward first."""
+    model, variables = target.model, {}
+    first = (model.reward.site, "reward", model.direction) if model else ()
+    for name in sorted(arrays, key=lambda name: name not in first):
+        axes = axes_of(target, name, arrays[name].shape[len(leading) :])
+        variables[storable(name)] = (leading + axes, arrays[name])
+    labels = model.reward.labels(model.mdp) if model else {}
     if model and model.mdp:
         labels = {"state": model.mdp.states, "action": model.mdp.actions} | labels
     found = xr.Dataset(variables)
@@ -115,39 +121,38 @@ def _labelled(
     )
 
 
-def _storable(name: str) -> str:
-    return name.replace("/", ".")  # which NumPyro's scopes write, and netCDF reads as a path
-
-
 def _pointwise_fits(outcome: Outcome) -> bool:
     target, draws = outcome.target, len(outcome.rows)
     units = sum(shape.size for shape in target.shapes.terms.values())
     if target.model:
-        labels = {name: piece.unit_labels() for name, piece in target.model.evidence.items()}
+        labels = {name: target.model.units(name).unit_labels() for name in target.model.evidence}
         units = sum(target.shapes.terms[k].size if v is None else len(v) for k, v in labels.items())
-    small = draws == 1 or (draws * units <= MOST_ENTRIES and affordable(target, draws))
+    cheap = outcome.pointwise is not None or affordable(target, draws)
+    small = draws == 1 or (draws * units <= MOST_ENTRIES and cheap)
     return bool(units) and small and "interrupted" not in outcome.attrs
 
 
-def _pointwise(target: Target, points: Vector) -> xr.Dataset:
+def _pointwise(target: Target, points: Vector, known: Any = None) -> xr.Dataset:
     rows, model = points.reshape(-1, target.size), target.model
     batches: Any = (batch["terms"] for batch in target.each(rows, "terms"))
-    if len(rows) == 1:  # an optimiser has already compiled the single evaluation
+    if known is not None:
+        batches = [{name: own.reshape(len(rows), -1) for name, own in known.items()}]
+    elif len(rows) == 1:  # an optimiser has already compiled the single evaluation
         batches = [{k: np.asarray(v)[None] for k, v in target.evaluate(rows[0]).terms.items()}]
     parts: dict[str, list[Any]] = {name: [] for name in target.shapes.terms}
     for terms in batches:
         for name, values in terms.items():
-            parts[name].append(model.evidence[name].pointwise(values) if model else values)
+            parts[name].append(model.units(name).pointwise(values) if model else values)
     found = xr.Dataset()
     for name, own in parts.items():
-        values, piece = np.concatenate(own), model.evidence[name] if model else None
-        dims = [f"{_storable(name)}_dim_{n}" for n in range(values.ndim - 1)]
+        values, piece = np.concatenate(own), model.units(name) if model else None
+        dims = [f"{storable(name)}_dim_{n}" for n in range(values.ndim - 1)]
         if piece:
             alone = len(parts) == 1 and name != piece.unit
             dims = [piece.unit if alone else f"{name}_{piece.unit}"]
             if (labels := piece.unit_labels()) is not None:
                 found.coords[dims[0]] = labels
-        found[_storable(name)] = (
+        found[storable(name)] = (
             (*SAMPLE, *dims),
             values.reshape(points.shape[:2] + values.shape[1:]),
         )

@@ -5,9 +5,11 @@ from typing import Any
 
 import psutil
 
+from bayesirl.evidence import Evidence
 from bayesirl.inference.target import Target
 from bayesirl.mdp import MDP
 from bayesirl.model import Model
+from bayesirl.several import Hierarchical, Several, Subgoals
 
 #: A derived array with more entries than this is left out of a result, and computed on demand.
 MOST_ENTRIES = 25_000_000
@@ -50,7 +52,17 @@ def reserve(target: Target, *, draws: int, matrices: int = 0, copies: int = 1) -
 
 def _worlds(model: Any) -> list[MDP]:
     pieces = model.evidence.values() if isinstance(model, Model) else ()
-    return [piece.mdp for piece in pieces if piece.mdp is not None]
+    return [p.mdp for p in pieces if p.mdp is not None for _ in range(_plans(model, p))]
+
+
+def _plans(model: Model, piece: Evidence) -> int:
+    """Count the rewards that one evaluation plans for, in this evidence's world."""
+    reward = model.reward
+    if isinstance(reward, Hierarchical):
+        return next(len(h.members) for h in reward.owners.holdings.values() if h.piece is piece)
+    if isinstance(reward, Subgoals) and not piece.unknowns():
+        return 0
+    return len(reward.members) if isinstance(reward, Several) else 1
 
 
 def _planning_bytes(model: Any) -> int:

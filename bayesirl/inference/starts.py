@@ -1,5 +1,7 @@
 """Where backends start, and how much of the prior has any density at all."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,9 +17,10 @@ from bayesirl.compiler import compiled
 from bayesirl.inference.climbing import Density, climb
 from bayesirl.inference.coordinates import into_box
 from bayesirl.inference.curvature import LARGEST_MATRIX, whitening
-from bayesirl.inference.flatness import free_direction, plainly_free, refuse_improper
+from bayesirl.inference.flatness import free_direction, refuse_improper, refuse_plainly_improper
 from bayesirl.inference.program import Program
 from bayesirl.inference.target import Target, Vector
+from bayesirl.several.base import is_scoped
 from bayesirl.sites import TRACING, is_latent
 
 PRIOR_DRAWS = 1000
@@ -30,13 +33,19 @@ class Start(NamedTuple):
 
 def settle(target: Target, chains: int, rng: np.random.Generator) -> Start:
     """Scatter chains around the modes that they climb to from random points."""
-    refuse_improper(plainly_free(target))
+    refuse_plainly_improper(target)
     points = np.array([feasible(target, rng) for _ in range(chains)])
     if (guide := target.guide()).no_gradient:
         return Start(points, identity(target.size))
     smooth = target.model is not None and target.model.smooth
     held = hyperparameters(target)
-    start, mode = around_modes(guide, points, ~held, rng, smooth=smooth, shape=target.guide(0))
+    alike = getattr(target.model and target.model.reward, "reordered_like", None)
+    alike = alike and partial(
+        alike, size=max(b.span.stop for b in target.blocks if is_scoped(b.name))
+    )
+    start, mode = around_modes(
+        guide, points, ~held, rng, smooth=smooth, shape=target.guide(0), alike=alike
+    )
     if any(block.improper for block in target.blocks):
         mode = mode if held.any() else climb(guide, mode).x
         refuse_improper(free_direction(guide, mode))
@@ -51,10 +60,11 @@ def around_modes(
     *,
     smooth: bool,
     shape: Density | None = None,
+    alike: Callable[[Vector, Vector], Vector] | None = None,
 ) -> tuple[Start, Vector]:
     """Climb in the `moving` coordinates and whiten at the best mode, which is also returned.
 
-    The curvature is that of `shape`, if given.
+    The curvature is that of `shape`, if given. `alike` relabels a mode to resemble the best.
     """
     modes, heights = points.copy(), np.zeros(len(points))
     for n, x in enumerate(points):
@@ -62,17 +72,22 @@ def around_modes(
         bounds = None if moving.all() else held
         modes[n], heights[n], *_ = climb(density, x, bounds=bounds, iterations=500, gain=0.1)
     best = modes[heights.argmax()].copy()
+    modes = modes if alike is None else np.array([alike(mode, best) for mode in modes])
     # A mode this far down is a trap. Closer ones are kept, for R-hat to expose if chains stay.
     modes[heights < heights.max() - 20 - len(best)] = best
-    if len(best) > LARGEST_MATRIX:
-        return Start(modes, identity(len(best))), best
-    root = whitening(shape or density, best, smooth=smooth)
+    if (root := rough_root(shape or density, best, smooth=smooth)).ndim == 1:
+        return Start(modes, root), best
     for mode in modes:
         step, floor = root @ rng.normal(size=len(mode)), density(mode)[0] - 20 - 2 * len(mode)
         mode += next(
             (s * step for s in 0.5 ** np.arange(20) if density(mode + s * step)[0] > floor), 0
         )
     return Start(modes, root), best
+
+
+def rough_root(density: Density, x: Vector, *, smooth: bool) -> Vector:
+    """Whiten at `x`, if a matrix is affordable."""
+    return identity(len(x)) if len(x) > LARGEST_MATRIX else whitening(density, x, smooth=smooth)
 
 
 def identity(size: int) -> Vector:
@@ -125,6 +140,11 @@ def prior_mass_removed(target: Target, rng: np.random.Generator) -> float:
 
 def prior_draws(target: Target, count: int, rng: np.random.Generator) -> Vector:
     """Draw points of the free space from the sample sites, taking no account of factors."""
+    return prior_sampler(target)(rng.integers(2**62, size=count))
+
+
+def prior_sampler(target: Target) -> Callable[[NDArray[np.int64]], Vector]:
+    """Return a function that makes one of `prior_draws` from each seed."""
 
     def draw(seed: Array) -> Array:
         with handlers.block(), handlers.trace() as sites, handlers.seed(None, jax.random.key(seed)):
@@ -139,9 +159,13 @@ def prior_draws(target: Target, count: int, rng: np.random.Generator) -> Vector:
                 parts.append(biject_to(support).inv(value))
         return jnp.concatenate([jnp.ravel(part) for part in parts])
 
-    seeds = rng.integers(2**62, size=count)
-    points = np.array(_draw_all(Program.trace(draw, seeds[0]), seeds))
-    return np.nan_to_num(points, posinf=36, neginf=-36)  # a draw may round to its bound
+    def sample(seeds: NDArray[np.int64]) -> Vector:
+        padded = np.pad(seeds, (0, max(PRIOR_DRAWS - len(seeds), 0)))  # so as to compile once
+        points = np.asarray(_draw_all(program, padded, len(seeds)))[: len(seeds)]
+        return np.nan_to_num(points, posinf=36, neginf=-36)  # a draw may round to its bound
+
+    program = Program.trace(draw, np.int64(0))
+    return sample
 
 
 def hyperparameters(target: Target) -> NDArray[np.bool_]:
@@ -165,5 +189,6 @@ def hyperparameters(target: Target) -> NDArray[np.bool_]:
 
 
 @compiled
-def _draw_all(program: Program, seeds: Array) -> Array:
-    return jax.lax.map(program, seeds)
+def _draw_all(program: Program, seeds: Array, count: Array) -> Array:
+    empty = jnp.zeros((len(seeds), *program.output_shapes().shape))
+    return jax.lax.fori_loop(0, count, lambda n, rows: rows.at[n].set(program(seeds[n])), empty)

@@ -20,7 +20,7 @@ from tqdm import tqdm
 from bayesirl.compiler import compiled
 from bayesirl.evidence import Planner
 from bayesirl.inference.coordinates import Block, Space
-from bayesirl.inference.program import Program
+from bayesirl.inference.program import Program, call
 from bayesirl.model import Model
 from bayesirl.sites import Site, is_latent, survey
 
@@ -58,6 +58,7 @@ class Target:
             self.blocks = survey(lambda: self._declare(planner), self._lay_out)
         self.size = self.blocks[-1].span.stop
         self.cold = {name: np.zeros(found.shape) for name, found in planner.found.items()}
+        self.probed = planner.probed
         self._values: Values = self.cold
         self._bar = _BAR.get()
         #: Why there is no gradient, if there is none.
@@ -84,7 +85,7 @@ class Target:
 
     def evaluate(self, x: Vector) -> Evaluation:
         """Run the model at one point, starting the planner from the last point's values."""
-        found = _one(self.program, np.asarray(x, dtype=np.float64), self._values)
+        found = call(self.program, np.asarray(x, dtype=np.float64), self._values)
         self._values = found.values
         self._tick(1)
         return found
@@ -220,11 +221,6 @@ def _traced_again(function: Callable[[], Any], space: Space, checksum: bytes) ->
     if target.program.checksum() != checksum:
         raise RuntimeError("the model is not the same on the worker; check its modules' versions")
     return target
-
-
-@compiled
-def _one(program: Program, x: Array, values: Values) -> Evaluation:
-    return program(x, values)
 
 
 @compiled

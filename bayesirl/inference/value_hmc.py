@@ -24,7 +24,7 @@ from bayesirl.inference.kernel import (
     settled_step,
 )
 from bayesirl.inference.metric import refit
-from bayesirl.inference.program import Program
+from bayesirl.inference.program import Program, call
 from bayesirl.inference.starts import around_modes, hyperparameters
 from bayesirl.inference.target import Vector
 from bayesirl.inference.value_space import Softness, ValueSpace
@@ -77,12 +77,12 @@ class ValueHmc(Kernel):
 
     def begin(self, chains: int, rng: np.random.Generator) -> tuple[list[_State], _Tuning]:
         places = rng.uniform(-1, 1, (chains, self.target.size))
-        if not np.asarray(_steer(self.steering, places[0], self._even(1e-3))[0][1][1]) < 1e-6:
+        if not np.asarray(call(self.steering, places[0], self._even(1e-3))[0][1][1]) < 1e-6:
             raise UnsuitableError
         softness = self._even(0.03)
 
         def density(y: Vector) -> tuple[float, Vector]:
-            (height, _), gradient = jax.device_get(_steer(self.steering, y, softness))
+            (height, _), gradient = jax.device_get(call(self.steering, y, softness))
             return float(height) if np.isfinite(height + gradient.sum()) else -np.inf, gradient
 
         if not all(np.isfinite(density(place)[0]) for place in places):
@@ -155,11 +155,6 @@ def _widest(white: Vector) -> float:
         return 1.0
     direction = np.linalg.eigh(early.T @ early)[1][:, -1]
     return float(np.clip(max(np.sqrt(np.mean((late @ direction) ** 2)), white.std()), 0.8, 1.7))
-
-
-@compiled
-def _steer(steering: Program, y: Array, softness: Softness) -> Any:
-    return steering(y, softness)
 
 
 @compiled

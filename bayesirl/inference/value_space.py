@@ -75,6 +75,8 @@ class ValueSpace:
         model = target.model
         if not model or len(model.evidence) != 1 or len(target.cold) != 1 or target.no_gradient:
             return None
+        if model.form is not model.reward:
+            return None
         (piece,) = model.evidence.values()
         mdp = piece.mdp
         if mdp is None or mdp.undiscounted:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.tree_util import register_dataclass
 from jaxtyping import Array, Bool, Float
 
-from bayesirl.planning.backups import Backup, tolerance
+from bayesirl.planning.backups import Backup, HardMax, tolerance
 from bayesirl.planning.dynamics import Dynamics, Stages
 from bayesirl.planning.iteration import MOST_CYCLES, Iteration
 from bayesirl.planning.moves import Moves
@@ -146,20 +146,24 @@ def _newton(problem: Problem, start: Array) -> tuple[Array, Any, Array]:
     largest = jnp.maximum(jnp.abs(problem.payoff.step).max(), jnp.abs(problem.payoff.final).max())
     unit = jnp.where((largest > 0) & (largest < 1), largest, 1)
 
-    def improve(state: tuple[Array, Any, Array, Array]) -> tuple[Array, Any, Array, Array]:
-        v, _, _, steps = state
+    def improve(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        v, factors, _, steps, before = state
         backed_up, weights = problem.linearise(v)
-        factors = solver.factor(weights)
+        if isinstance(problem.backup, HardMax):  # whose last policy is the one before it
+            changed = (weights != before).any()
+            factors = jax.lax.cond(changed, lambda: solver.factor(weights), lambda: factors)
+        else:
+            factors = solver.factor(weights)
         # Each state's error is judged on its own scale, so one huge reward does not blur the rest.
         scale = unit + jnp.abs(backed_up) + moves.apply(weights, jnp.abs(v))
         error = (jnp.abs(backed_up - v) / scale).max() / tolerance(v.dtype)
-        return v + solver.step(moves, factors, backed_up - v), factors, error, steps + 1
+        return v + solver.step(moves, factors, backed_up - v), factors, error, steps + 1, weights
 
-    weights = jax.ShapeDtypeStruct(moves.successors.shape, start.dtype)
+    weights = jnp.full(moves.successors.shape, -1, start.dtype)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solver.factor, weights))
-    v, factors, error, _ = jax.lax.while_loop(
+    v, factors, error, *_ = jax.lax.while_loop(
         lambda state: (state[2] > 1) & (state[3] < most_steps),
         improve,
-        (start, blank, jnp.array(jnp.inf, start.dtype), jnp.array(0)),
+        (start, blank, jnp.array(jnp.inf, start.dtype), jnp.array(0), weights),
     )
     return v, factors, error <= 1

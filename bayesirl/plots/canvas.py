@@ -33,11 +33,11 @@ def cells(grid: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]
     return columns[order], rows[order]
 
 
-def map_axes(grid: NDArray[np.int64], panels: int) -> NDArray[Any]:
-    """Return a row of new axes, sized for this map."""
+def map_axes(grid: NDArray[np.int64], panels: int, rows: int = 1) -> NDArray[Any]:
+    """Return new axes, row after row, sized for this map."""
     height = float(np.clip(3.9 * grid.shape[0] / grid.shape[1], 1.2, 6))
-    size = (5 * panels + (panels == 1), height + 1.4)
-    return plt.subplots(1, panels, figsize=size, layout="constrained", squeeze=False)[1][0]
+    size = (5 * panels + (panels == 1), rows * height * (1 if rows == 1 else 0.85) + 1.4)
+    return np.ravel(plt.subplots(rows, panels, figsize=size, layout="constrained")[1])
 
 
 def draw_map(ax: Axes, idata: xr.DataTree, values: NDArray[Any], **style: Any) -> AxesImage:
@@ -93,6 +93,21 @@ def violins(ax: Axes, values: NDArray[Any], at: NDArray[Any], width: float, colo
     if (varies := np.ptp(sample, axis=0) > 0).any():
         drawn: Any = ax.violinplot(sample[:, varies], at[varies], widths=width, showextrema=False)
         plt.setp(drawn["bodies"], facecolor=colour, alpha=0.3)
+
+
+def stacked_bars(ax: Axes, chances: NDArray[Any], names: Any) -> None:
+    """Draw ``[position, outcome]`` probabilities, one bar to a position."""
+    edges, tops = np.arange(len(chances) + 1) - 0.5, chances.cumsum(axis=1)
+    for n, name in enumerate(names):
+        turn, place = divmod(n, len(COLOURS))
+        style: Any = {
+            "facecolor": COLOURS[place],
+            "hatch": ("", "//", "..", "xx", "\\\\")[turn % 5],
+        }
+        bottom = tops[:, n] - chances[:, n]
+        ax.stairs(tops[:, n], edges, baseline=bottom, fill=True, label=literal(name), **style)
+    ax.set(ylim=(0, 1), ylabel="probability")
+    ax.legend(frameon=False, ncols=1 + len(names) // 14, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def caption(ax: Axes, notes: list[str], *, own_figure: bool) -> None:

@@ -40,7 +40,8 @@ def plot_policy(
     notes = canvas.warnings_of(idata)
     if grid is None:
         ax = ax or plt.subplots(figsize=(8, 4), layout="constrained")[1]
-        _bars(ax, best)
+        canvas.stacked_bars(ax, best.values, best["action"].values)
+        canvas.label_positions(ax, "state", best["state"].values)  # type: ignore[arg-type]
     else:
         ax = ax or canvas.map_axes(grid, 1)[0]
         _arrows(ax, idata, grid, best.values)
@@ -81,21 +82,3 @@ def _headings(idata: xr.DataTree, places: NDArray[np.int64]) -> NDArray[np.float
     # Walls bend the average a little, so it is rounded to the compass.
     compass = np.round(drift / np.maximum(length, 1e-9)) * (length > 0.25 * length.max())
     return compass / np.maximum(np.linalg.norm(compass, axis=1, keepdims=True), 1)
-
-
-def _bars(ax: Axes, best: xr.DataArray) -> None:
-    edges, tops = np.arange(len(best) + 1) - 0.5, best.values.cumsum(axis=1)
-    for n, action in enumerate(best["action"].values):
-        turn, place = divmod(n, len(canvas.COLOURS))
-        style: Any = {
-            "facecolor": canvas.COLOURS[place],
-            "hatch": ("", "//", "..", "xx", "\\\\")[turn % 5],
-        }
-        bottom = tops[:, n] - best.values[:, n]
-        ax.stairs(
-            tops[:, n], edges, baseline=bottom, fill=True, label=canvas.literal(action), **style
-        )
-    canvas.label_positions(ax, "state", best["state"].values)  # type: ignore[arg-type]
-    ax.set(ylim=(0, 1), ylabel="probability")
-    columns = 1 + best.shape[1] // 14
-    ax.legend(frameon=False, ncols=columns, loc="upper left", bbox_to_anchor=(1, 1))

@@ -1,6 +1,6 @@
 """The posterior over rewards, as maps, intervals or violins."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -8,6 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike, NDArray
 
+from bayesirl.analysis.draws import components_in_use, several_axis
 from bayesirl.analysis.table import interval_ends
 from bayesirl.checks import finite_array
 from bayesirl.plots import canvas
@@ -15,6 +16,15 @@ from bayesirl.plots.scales import Scale, rescaled, scale_for, variable_of
 from bayesirl.storage import checked_result
 
 Draws = NDArray[np.float64]
+
+MOST_PANELS = 8
+
+
+class _Panel(NamedTuple):
+    title: str
+    variable: Any
+    draws: Draws
+    truth: Draws | None
 
 
 def plot_reward(
@@ -28,6 +38,8 @@ def plot_reward(
     ax: Any = None,
 ) -> Any:
     """Draw the reward's posterior mean and uncertainty, and say what the data cannot fix.
+
+    Several rewards get a row each: one for each cluster, component or agent.
 
     Parameters
     ----------
@@ -49,41 +61,69 @@ def plot_reward(
 
     Returns
     -------
-    The axes: an array of them if there are two.
+    The axes: an array of them if there are several.
 
     Examples
     --------
     >>> plot_reward(idata, true_reward)[0].figure.savefig("reward.png")  # doctest: +SKIP
     """
-    names = checked_result(idata)["posterior"].data_vars
-    stateless = "weights" in names and "reward" not in names and "constant_data" not in idata
-    var_name = var_name or ("weights" if stateless else "reward")
+    idata = components_in_use(checked_result(idata))
+    names = {*idata["posterior"].data_vars, *["reward"] * ("constant_data" in idata)}
+    defaults = [name for name in ("reward", "weights", "subgoal_shares") if name in names]
+    var_name = var_name or [*defaults, "reward"][0]
     variable, scale = variable_of(idata, var_name), scale_for(idata, var_name, scale)
-    draws = rescaled(variable.values.reshape(-1, *variable.shape[2:]), scale)
     known = None if truth is None else finite_array("truth", truth)
-    if known is not None and known.shape != draws.shape[1:]:
+    if known is not None and known.shape != variable.shape[2:]:
         raise ValueError(
-            f"truth has shape {known.shape}. Give that of {var_name}, {draws.shape[1:]}."
+            f"truth has shape {known.shape}. Give that of {var_name}, {variable.shape[2:]}."
         )
-    known = None if known is None else rescaled(known[None], scale)[0]
-    variable = variable.rename(var_name + canvas.SCALES[scale])
-    grid = canvas.grid_of(idata) if variable.dims[2:] == ("state",) else None
+    panels = _panels(idata, variable.rename(var_name + canvas.SCALES[scale]), known, scale)
+    grid = canvas.grid_of(idata) if panels[0].variable.dims[2:] == ("state",) else None
     if kind not in ("auto", "map", "interval", "violin"):
         raise ValueError(f"kind is {kind!r}. Choose from 'auto', 'map', 'interval' and 'violin'.")
     if kind == "map" and grid is None:
         raise ValueError("A map needs a state reward, and an MDP with `grid`. Use kind='interval'.")
 
-    if grid is not None and kind in ("auto", "map"):
-        axes = canvas.map_axes(grid, 1 + (len(draws) > 1)) if ax is None else np.ravel(ax)
-        notes = _maps(axes, idata, draws, known, prob, variable.name)
+    mapped, notes = grid is not None and kind in ("auto", "map"), []
+    if ax is not None:
+        axes = np.ravel(ax)
+    elif grid is not None and mapped:
+        axes = canvas.map_axes(grid, 1 + (len(panels[0].draws) > 1), len(panels))
     else:
-        size = (float(np.clip(3 + 0.3 * draws[0].size, 6, 11)), 4.4)
-        chosen: Any = plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
-        axes = np.ravel(chosen)
-        _intervals(axes[0], idata, variable, draws, known, prob, violins=kind == "violin")
-        notes = []
-    canvas.caption(axes[0], notes + canvas.reward_notes(idata), own_figure=ax is None)
+        size = (float(np.clip(3 + 0.3 * panels[0].draws[0].size, 6, 11)), 1.8 + 2.6 * len(panels))
+        axes = np.ravel(plt.subplots(len(panels), figsize=size, layout="constrained")[1])
+    if len(axes) % len(panels):
+        raise ValueError(f"There are {len(panels)} rewards to draw. Give `ax` one for each.")
+    for own, (title, shown, draws, marks) in zip(np.split(axes, len(panels)), panels, strict=True):
+        if mapped:
+            notes += _maps(own, idata, draws, marks, prob, shown.name)
+        else:
+            _intervals(own[0], idata, shown, draws, marks, prob, violins=kind == "violin")
+        own[0].set_title(title + own[0].get_title())
+    notes = [" ".join(dict.fromkeys(notes))] * bool(notes)
+    if (axis := several_axis(variable)) and variable.sizes[axis] > MOST_PANELS >= len(panels) > 1:
+        notes += [f"These are the first {len(panels)}; choose others with idata.sel({axis}=...)."]
+    canvas.caption(axes[-1], notes + canvas.reward_notes(idata), own_figure=ax is None)
     return axes if len(axes) > 1 else axes[0]
+
+
+def _panels(idata: xr.DataTree, variable: Any, truth: Draws | None, scale: Scale) -> list[_Panel]:
+    """Take several rewards apart. A cluster's draws are those in which it has members."""
+    axis, panels = several_axis(variable) if variable.ndim > 3 else None, []
+    for n in range(min(variable.sizes[axis], MOST_PANELS) if axis else 1):
+        own, known = variable, truth
+        if axis:
+            own, known = variable.isel({axis: n}), None if truth is None else truth[n]
+        draws = own.values.reshape(-1, *own.shape[2:])
+        title = f"{axis.capitalize()} {canvas.literal(own[axis].item())}" if axis else ""
+        if "membership" in idata and "component" in own.coords:
+            sizes: Any = idata["posterior"]["size"].sel(draw=own["draw"].values)
+            sizes = np.ravel(sizes.isel(component=n) if axis else sizes)
+            draws = draws[sizes > 0] if sizes.any() else draws
+            title += f", with {sizes.mean():.1f} members on average" if axis else ""
+        known = None if known is None else rescaled(known[None], scale)[0]
+        panels.append(_Panel(title and f"{title}\n", own, rescaled(draws, scale), known))
+    return panels
 
 
 def _maps(
@@ -112,7 +152,7 @@ def _maps(
     if truth is not None and len(draws) > 1 and (missed := (truth < low) | (truth > high)).any():
         axes[-1].scatter(x[missed], y[missed], 0.1 * area, "black", marker="x")
         keys.append("× marks a truth outside its interval.")
-    return [" ".join(keys)] if keys else []
+    return keys
 
 
 def _intervals(

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from bayesirl.analysis.draws import reward_draws, spread_out
+from bayesirl.analysis.draws import reward_draws, several_axis, spread_out
 from bayesirl.storage import checked_result
 
 Scale = Literal["auto", "raw", "direction", "0-1"]
@@ -23,7 +23,7 @@ def variable_of(idata: xr.DataTree, name: str) -> Any:
         variable = reward_draws(spread_out(idata, max(MOST_VALUES // one[0, 0].size, 100)))
     else:
         raise ValueError(f"There is no {name!r} among {list(idata['posterior'].data_vars)}.")
-    if variable.ndim not in (3, 4):
+    if variable.ndim - bool(several_axis(variable)) not in (3, 4) and variable.ndim != 3:
         raise ValueError(f"{name} has dims {variable.dims}. This plot needs one or two after draw.")
     return variable
 

@@ -8,6 +8,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
+from bayesirl.analysis.draws import single
 from bayesirl.analysis.table import interval_ends
 from bayesirl.checks import finite_array
 from bayesirl.plots import canvas
@@ -39,7 +40,7 @@ def plot_violins(
     >>> plot_violins(idata, ["frozen", "hole", "frozen", None])  # doctest: +SKIP
     """
     idata = rewards if isinstance(rewards, xr.DataTree) else None
-    variable = None if idata is None else variable_of(idata, "reward")
+    variable = None if idata is None else single(variable_of(idata, "reward"))
     values = finite_array("rewards", rewards if variable is None else variable.values)
     values = values if variable is None else values.reshape(-1, *values.shape[2:])
     if values.ndim != 2:

@@ -1,0 +1,1 @@
+"""Samplers that move discrete labels, and what makes sense of labels afterwards."""

@@ -1,0 +1,165 @@
+"""Gibbs samplers for subgoals. Each goal is planned for once, unless the agent has unknowns."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from scipy import sparse
+from scipy.special import logsumexp, softmax
+
+from bayesirl.compiler import compiled
+from bayesirl.evidence import Planner
+from bayesirl.inference.kernel import History, Kernel, Leg
+from bayesirl.inference.labels.shared import Walk
+from bayesirl.inference.program import Program, call
+from bayesirl.inference.target import Target, Values, Vector
+from bayesirl.several.mixture import log_dirichlet
+from bayesirl.several.subgoals import leaders
+
+
+class _Table(NamedTuple):
+    log_prior: Any  # of the agent's unknowns
+    terms: Any  # [term, goal], for the terms that the data use
+    values: Values
+
+
+class _State(NamedTuple):
+    hidden: Any
+    shared: Walk
+    table: _Table
+
+
+class _Gibbs(Kernel):
+    method = "gibbs"
+    warmup, pauses = 200, (1.0,)
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        model: Any = target.model
+        self.model, self.subgoals = model, model.reward
+        repeats = np.concatenate([p.repeats().ravel() for p in model.reward.pieces.values()])
+        self.used, self.repeats = np.flatnonzero(repeats), repeats[repeats > 0].astype(np.int64)
+        self.blocks = [block for block in target.blocks if block.name in model.priors]
+        self.free = sum(int(np.prod(block.shape)) for block in self.blocks)
+        self.program = Program.trace(self._table, np.zeros(self.free), target.cold)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.target,)
+
+    @abstractmethod
+    def first(self, rng: np.random.Generator) -> Any:
+        """Return a start for the hidden part."""
+
+    @abstractmethod
+    def sweep(self, hidden: Any, terms: Vector, rng: np.random.Generator) -> tuple[Any, Vector]:
+        """Redraw the hidden part. Also return its coordinates in the model."""
+
+    @abstractmethod
+    def log_likelihood(self, hidden: Any, terms: Vector) -> float: ...
+
+    def begin(self, chains: int, rng: np.random.Generator) -> tuple[list[_State], None]:
+        points = rng.uniform(-1, 1, (chains, self.free))
+        cold = self.target.cold
+        return [_State(self.first(rng), Walk.at(x), self.at(x, cold)) for x in points], None
+
+    def at(self, x: Vector, values: Values) -> _Table:
+        return jax.tree.map(np.asarray, call(self.program, x, values))
+
+    def advance(self, state: _State, tuning: None, leg: Leg, device: Any) -> tuple[Any, History]:
+        points = []
+        for n in range(leg.length):
+            state, point = self._transition(state, leg.rng(n), leg.gain(n))
+            points.append(point)
+        return state, {"point": np.array([points])}
+
+    def retune(self, states: list[Any], tuning: Any, history: History, *, last: bool) -> Any:
+        return states, tuning
+
+    def _transition(self, state: _State, rng: Any, gain: float) -> tuple[_State, Vector]:
+        hidden, coordinates = self.sweep(state.hidden, state.table.terms, rng)
+
+        def density(x: Vector) -> tuple[float, _Table]:
+            table = state.table if x is state.shared.point else self.at(x, state.table.values)
+            return table.log_prior + self.log_likelihood(hidden, table.terms), table
+
+        shared, table = state.shared.move(density, rng, gain)
+        return _State(hidden, shared, table or state.table), np.append(coordinates, shared.point)
+
+    def _table(self, shared: Array, values: Values) -> _Table:
+        x, planner = jnp.pad(shared, (self.target.size - self.free, 0)), Planner(values)
+        placed = {b.name: b.place(self.model.priors[b.name], x, "free") for b in self.blocks}
+        evaluate = self.model.evaluator({name: own[0] for name, own in placed.items()}, planner)
+        parts = [self.subgoals.under_goals(name, evaluate) for name in self.subgoals.pieces]
+        terms = jnp.hstack([part.reshape(len(part), -1) for part in parts]).T[self.used]
+        solved = jnp.array([True, *planner.converged.values()]).all()
+        log_prior = sum((own[1] for own in placed.values()), jnp.where(solved, 0, -jnp.inf))
+        return _Table(log_prior, terms, planner.found)
+
+
+class SubgoalGibbs(_Gibbs):
+    """Alternates between decisions' subgoals, counted in bulk, and the subgoals' shares."""
+
+    def first(self, rng: np.random.Generator) -> Vector:
+        return log_dirichlet(np.ones(len(self.subgoals.goals)), rng)
+
+    def sweep(self, hidden: Vector, terms: Vector, rng: np.random.Generator) -> tuple[Any, Vector]:
+        concentration, count = self.subgoals.concentration, len(hidden)
+        for _ in range(2):
+            aimed = rng.multinomial(self.repeats, softmax(terms + hidden, axis=1))
+            sizes = aimed.sum(axis=0)
+            # A whole group may turn to any goal that no other group has.
+            for goal in rng.permutation(np.flatnonzero(sizes)):
+                size, sizes[goal] = sizes[goal], 0
+                scores = aimed[:, goal] @ terms + rng.gumbel(size=count)
+                sizes[np.where(sizes == 0, scores, -np.inf).argmax()] = size
+            hidden = log_dirichlet(sizes + concentration / count, rng)
+        total = np.log(rng.gamma(concentration + 1)) - rng.exponential() / concentration
+        return hidden, hidden + total
+
+    def log_likelihood(self, hidden: Vector, terms: Vector) -> float:
+        return self.repeats @ logsumexp(terms + hidden, axis=1)
+
+
+class LinkGibbs(_Gibbs):
+    """Redraws each state's link, which splits and merges groups (Blei & Frazier, 2011)."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        states = np.concatenate([own.ravel() for own in self.subgoals.states_of_terms()])
+        self.states, self.count = states[self.used], self.subgoals.n_states
+        entries = (self.repeats, (self.states, np.arange(len(self.used))))
+        self.by_state = sparse.csr_array(entries, shape=(self.count, len(self.used)))
+
+    def first(self, rng: np.random.Generator) -> tuple[Any, Any]:
+        return np.arange(self.count), rng.integers(len(self.subgoals.goals), size=self.count)
+
+    def sweep(self, hidden: Any, terms: Vector, rng: np.random.Generator) -> tuple[Any, Vector]:
+        count, goals = self.count, terms.shape[1]
+        scores = self.subgoals.log_links + rng.gumbel(size=(count, count))
+        found = _relink(*hidden, self.by_state @ terms, scores, rng.gumbel(size=(count, goals)))
+        links, goal, leader = map(np.asarray, found)
+        offers = np.where(leader == np.arange(count), goal, rng.integers(goals, size=count))
+        return (links, goal), np.append(links, offers) + 0.5
+
+    def log_likelihood(self, hidden: Any, terms: Vector) -> float:
+        return self.repeats @ terms[np.arange(len(terms)), hidden[1][self.states]]
+
+
+@compiled
+def _relink(links: Array, goal: Array, fits: Array, scores: Array, luck: Array) -> Any:
+    def relink(state: Array, carried: tuple[Array, Array]) -> tuple[Array, Array]:
+        links, goal = carried
+        cut_off = leaders(links.at[state].set(state)) == state
+        fit = cut_off @ fits
+        alone = jax.nn.logsumexp(fit) - jnp.log(len(fit))
+        link = jnp.argmax(scores[state] + jnp.where(cut_off, alone, fit[goal]))
+        new = jnp.where(cut_off[link], jnp.argmax(fit + luck[state]), goal[link])
+        return links.at[state].set(link), jnp.where(cut_off, new, goal)
+
+    links, goal = jax.lax.fori_loop(0, len(links), relink, (links, goal))
+    return links, goal, leaders(links)

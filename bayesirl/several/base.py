@@ -1,0 +1,105 @@
+"""What every model of several rewards provides."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from typing import Any, Self
+
+import jax.numpy as jnp
+import numpyro
+from jaxtyping import Array
+from numpy.typing import NDArray
+from numpyro import handlers
+
+from bayesirl.evidence import Evidence, Planner
+from bayesirl.mdp import MDP
+from bayesirl.rewards import Draw, Reward
+
+#: Gives one evidence's log probabilities, by its name, under each of a batch of rewards.
+Evaluate = Callable[[str, Draw], Array]
+
+
+class Several(Reward):
+    """Rewards of one form, stacked along a leading axis."""
+
+    axis = "component"
+    members: Sequence[Hashable]  # the labels along that axis
+    #: Sites that only parametrise others. Summaries and diagnostics pass over them.
+    auxiliary: tuple[str, ...] = ()
+    #: The axes of its own sites.
+    site_axes: Mapping[str, tuple[str, ...]] = {}
+
+    def __init__(self, reward: Reward) -> None:
+        if not isinstance(reward, Reward) or isinstance(reward, Several):
+            raise TypeError(
+                f"{type(self).__name__} got a {type(reward).__name__}. Give it the form of one "
+                "reward, such as StateReward(prior)."
+            )
+        self.base, self.prior, self.site = reward, reward.prior, reward.site
+        self.axes = (self.axis, *reward.axes)
+
+    @abstractmethod
+    def bind(self, mdp: MDP | None, evidence: dict[str, Evidence]) -> Self:
+        """Return a copy that knows the model's evidence."""
+
+    @abstractmethod
+    def combine(self, draw: Draw, evaluate: Evaluate, planner: Planner) -> dict[str, Array]:
+        """Return each evidence's log probabilities, with the labels summed out."""
+
+    @abstractmethod
+    def units(self, name: str) -> Evidence:
+        """Return what totals the terms that `combine` gives for this evidence, and labels them."""
+
+    def restore(self, posterior: Any) -> Mapping[str, Any]:
+        """Return the draws of those sample sites that a result does not keep as they were."""
+        return {}
+
+    def labels(self, mdp: MDP | None) -> dict[str, Sequence[Hashable]]:
+        return {self.axis: self.members} | self.base.labels(mdp)
+
+    def constants(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
+        return self.base.constants()
+
+
+class Components(Several):
+    """Independent draws from the reward's prior, whose order means nothing."""
+
+    def sample_components(self, mdp: MDP | None, taken: Collection[str]) -> Draw:
+        """Declare the prior's sites as "component0/name" and so on, and each name as the stack."""
+        draws, values = [], dict[str, list[Array]]()
+        taken = {*taken, *self.site_axes, *self.auxiliary, "component", "label", "size", "clusters"}
+        for member in self.members:
+            prefix = f"component{member}"
+            with handlers.scope(prefix=prefix), handlers.trace() as sites:
+                draws.append(self.base.sample(mdp, taken))
+            for name, site in sites.items():
+                if site["type"] in ("sample", "deterministic") and not site.get("is_observed"):
+                    values.setdefault(name.split(f"{prefix}/", 1)[1], []).append(site["value"])
+        for name, parts in values.items():
+            numpyro.deterministic(name, jnp.stack(parts))
+        parameters = jnp.stack([draw.parameters for draw in draws])
+        return Draw(jnp.stack([draw.reward for draw in draws]), parameters)
+
+    def restore(self, posterior: Any) -> Mapping[str, Any]:
+        if posterior.sizes.get("component") != len(self.members):
+            raise ValueError(
+                f"The model has {len(self.members)} components, and this result has "
+                f"{posterior.sizes.get('component', 'none')}. Give a model like the one fitted."
+            )
+        return {
+            f"component{member}.{name}": draws.isel(component=member)
+            for name, draws in posterior.data_vars.items()
+            for member in self.members
+            if "component" in draws.dims
+        }
+
+    def component_story(self, mdp: MDP | None) -> list[str]:
+        lines = self.base.story(mdp)
+        return [f"for each of {len(self.members)} components:", *(f"  {line}" for line in lines)]
+
+
+def is_scoped(name: str) -> bool:
+    """Whether a site belongs to one component, and so also appears stacked."""
+    head, slash, _ = name.partition("/")
+    return bool(slash) and head.removeprefix("component").isdigit()
