@@ -19,14 +19,14 @@ BLOCK = (np.arange(64) // 16 * 4 + np.arange(64) % 8 // 2).astype(int)
 OPTIMAL = SimpleNamespace(policy=lambda mdp, reward: birl.plan(mdp, reward).policy)
 
 
-def instance(seed, agents=2, episodes=1, experts=3):
+def instance(seed, agents=2, episodes=1, experts=3, agent=OPTIMAL):
     """Demonstrations by `agents` agents of each expert, and the expert behind each agent."""
     rng, shown = np.random.default_rng(seed), []
     for _ in range(experts):
         weights = np.zeros(16)
         weights[rng.choice(16, 5, replace=False)] = rng.uniform(-1, 1, 5)
         settings = {"episodes": agents * episodes, "steps": 40, "seed": int(rng.integers(2**31))}
-        shown += birl.simulate(GRID, weights[BLOCK], OPTIMAL, **settings)
+        shown += birl.simulate(GRID, weights[BLOCK], agent, **settings)
     names = np.repeat(range(experts * agents), episodes)
     return birl.Demonstrations(shown, agents=names), np.repeat(range(experts), agents)
 

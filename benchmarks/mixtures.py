@@ -56,8 +56,19 @@ def large(seed):
     return fitted(*instance(seed, agents=334))[1]
 
 
+def noisy(seed):
+    """1,002 episodes of three experts who are as noisy as the model says."""
+    return fitted(*instance(seed, agents=334, agent=birl.Boltzmann(10)))[1]
+
+
 if __name__ == "__main__":
-    cases = {"pairs": (pairs, 10), "agents": (agents, 10), "one": (one, 2), "large": (large, 2)}
+    cases = {
+        "pairs": (pairs, 10),
+        "agents": (agents, 10),
+        "one": (one, 1),
+        "large": (large, 1),
+        "noisy": (noisy, 1),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(cases), help=f"from {list(cases)}")
     parser.add_argument("--seeds", type=int, nargs="+")

@@ -15,6 +15,7 @@ from bayesirl.inference.starts import feasible
 from bayesirl.inference.target import Target, Vector
 
 LARGEST_WITH_ERRORS = 200  # coordinates
+ROUGH_FIRST = 200  # coordinates, above which only the best of several rough climbs is finished
 ITERATIONS = 5000
 PULL = 0.01  # nats for each e-fold of scale: enough to keep off 0, too few to turn the direction
 
@@ -79,6 +80,9 @@ def find_mode(
     limit = whole_number("iterations", iterations)
     points: Any = grouped_starts(target, len(spreads), rng)
     points = (feasible(target, rng, spread) for spread in spreads) if points is None else points
+    if len(spreads) > 1 and target.size > ROUGH_FIRST:
+        rough = (climb(target, x, bounds=bounds, iterations=limit, gain=0.1) for x in points)
+        points = [max(rough, key=_height).x]
     return max((climb(target, x, bounds=bounds, iterations=limit) for x in points), key=_height)
 
 

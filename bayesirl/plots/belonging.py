@@ -32,6 +32,9 @@ def plot_co_assignment(idata: xr.DataTree, *, ax: Axes | None = None) -> Axes:
     ax.figure.colorbar(image, ax=ax, shrink=0.85)
     canvas.label_positions(ax, f"{unit}, in order of cluster", together[unit].values)  # type: ignore[arg-type]
     ax.set_yticks(ax.get_xticks(), [label.get_text() for label in ax.get_xticklabels()])
+    if len(order) > 15:
+        ax.tick_params(labelsize=7)
+        ax.tick_params("x", rotation=90)
     ax.set(title="Probability of sharing a cluster", xlim=(-0.5, len(order) - 0.5))
     notes = [f"{len(order):,} of {len(best):,} are drawn."] * (len(order) < len(best))
     canvas.caption(ax, notes + canvas.warnings_of(idata), own_figure=own_figure)
