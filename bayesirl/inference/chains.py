@@ -48,7 +48,8 @@ def run_chains(
         try:
             run.sample_calmly(kept)
             worst = (outcome := run.outcome()).worst()
-            while draws is None and 1 < worst.shortfall <= kernel.longest / run.stride:
+            longest = kernel.longest(outcome)
+            while draws is None and 1 < worst.shortfall <= longest / run.stride:
                 bar.total += kept * run.stride
                 run.double()
                 worst = (outcome := run.outcome()).worst()

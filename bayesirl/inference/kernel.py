@@ -59,7 +59,7 @@ class Kernel(ABC):
 
     method: str
     chains, warmup, draws = 4, 400, 1000  # by default
-    longest = 64  # times its first length, to which a run may extend itself
+    patience = 1  # stretches the legs, where transitions vary so much in cost that lanes would idle
     #: Where warm-up pauses to call `retune`, as shares of its length.
     pauses: tuple[float, ...] = (0.05, 0.12, 0.25, 0.45, 0.8, 1.0)
 
@@ -88,6 +88,10 @@ class Kernel(ABC):
     def outcome(self, points: NDArray[Any], stats: History) -> Outcome:
         """Hand back a run's draws."""
         return Outcome(self.method, self.target, points, stats)
+
+    def longest(self, outcome: Outcome) -> float:
+        """Return how many times its first length a run may extend itself to."""
+        return 64
 
     def calm(self, states: list[Any]) -> list[Any]:
         """Shorten the steps, after one diverged."""

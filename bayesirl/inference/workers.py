@@ -53,7 +53,7 @@ class Crew:
     @property
     def leg_seconds(self) -> float:
         """Long enough to hide the cost of handing work out, short enough to stop promptly."""
-        return 2.0 if self.executor else 0.3
+        return 2.0 if self.executor else 0.3 * self.kernel.patience
 
     def advance(self, states: list[Any], tuning: Any, legs: list[Leg]) -> tuple[list[Any], History]:
         jobs = [(state, tuning, legs[lane], lane) for lane, state in enumerate(states)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from copy import copy
+from math import lgamma, log
 from typing import Any, Self
 
 import jax
@@ -173,10 +174,10 @@ class DPMixture(Mixture):
         return 0.0, concentration
 
     def log_labelling(self, sizes: NDArray[Any], concentration: float) -> float:
-        used = np.count_nonzero(sizes)
-        restaurant = used * np.log(concentration) + gammaln(sizes[sizes > 0]).sum()
-        restaurant += gammaln(concentration) - gammaln(concentration + sizes.sum())
-        return restaurant + gammaln(len(sizes) - used + 1) - gammaln(len(sizes) + 1)
+        used = [size for size in sizes.tolist() if size]
+        restaurant = len(used) * log(concentration) + sum(map(lgamma, used))
+        restaurant += lgamma(concentration) - lgamma(concentration + sum(used))
+        return restaurant + lgamma(len(sizes) - len(used) + 1) - lgamma(len(sizes) + 1)
 
     def draw_log_shares(
         self, sizes: NDArray[Any], concentration: float, rng: np.random.Generator

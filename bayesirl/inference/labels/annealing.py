@@ -23,9 +23,17 @@ from bayesirl.inference.program import Program
 from bayesirl.inference.target import Vector
 
 MEMORY = 2.0  # the time over which momentum is kept; a standard deviation takes about 1 to cross
-STAY = 6.0  # the time that a path takes if nobody joins or leaves
-CARE = 3.0  # the time added for each squared unit of a path's thermodynamic length
+STAY = 5.0  # the time that a path takes if nobody joins or leaves
+CARE = 1.5  # the time that it takes for each squared log of a direction's stiffening
 MOST_STEPS = 600
+
+
+class Shape(NamedTuple):
+    """A cluster's rough precision is the prior's plus its owners' information."""
+
+    prior: Vector
+    information: Vector
+    swing: Vector  # the spread of each owner's log-likelihood under the prior
 
 
 class Path(NamedTuple):
@@ -42,20 +50,23 @@ class Path(NamedTuple):
 
     @classmethod
     def between(
-        cls, powers: Vector, precisions: Any, step_size: float, *, backward: bool, steered: bool
+        cls, shape: Shape, before: Any, after: Any, step_size: float, stretch: float, steered: bool
     ) -> Path:
-        """Lay a path, from rough precisions at its ends. Both directions get the same one."""
-        before, after = precisions
-        if before.ndim == 1:
-            stiffening, root = after / before - 1, before**-0.5
+        """Lay a path between two nested sets of owners. Both directions get the same one."""
+        powers = np.array([before & after, before | after], dtype=float)
+        loose, tight = shape.prior + np.tensordot(powers, shape.information, 1)
+        if loose.ndim == 1:
+            stiffening, root = tight / loose - 1, loose**-0.5
         else:
-            stiffening, root = eigh(after - before, before, check_finite=False)
+            stiffening, root = eigh(tight - loose, loose, check_finite=False)
         stiffening = np.maximum(stiffening, 0)
-        time = max(STAY, CARE * (np.log1p(stiffening) ** 2).sum() / 2)
+        # Owners whom the posterior predicts perfectly carry no information, but may be hard to win.
+        swing = shape.swing @ (powers[1] - powers[0])
+        time = max(STAY, CARE * (np.log1p(stiffening) ** 2).sum(), 0.7 * np.log1p(swing) ** 2)
         pace = step_size if steered else min(step_size, 1) ** 2  # a walk only diffuses
-        steps = int(min(np.ceil(time / pace), MOST_STEPS))
-        growth = np.log1p(4 * stiffening.max()) + 1e-6
-        kept = np.exp(-step_size / MEMORY) * steered
+        steps = int(min(np.ceil(stretch * time / pace), MOST_STEPS))
+        growth = np.log1p(max(4 * stiffening.max(), swing / 8)) + 1e-6
+        kept, backward = np.exp(-step_size / MEMORY) * steered, bool((before > after).any())
         return cls(powers, root, stiffening, growth, np.float64(step_size), steps, kept, backward)
 
     def noises(self, rng: np.random.Generator) -> Vector:
@@ -84,7 +95,7 @@ def travel(program: Program, start: Place, shared: Array, path: Path, noises: Ar
 
     def step(n: Array, carried: Any) -> Any:
         """Step 0 has no length. It evaluates the start, with the same compiled code."""
-        (place, slopes), momentum, log_weight, acceptance, unsolved = carried
+        (place, slopes), (momentum, drift), log_weight, acceptance, unsolved = carried
         heat, noise = heat_at(n), noises[n]
         length = (n > 0) * path.step_size * jax.lax.rsqrt(1 + heat * path.stiffening)
         kept = (n > 0) * path.kept
@@ -99,18 +110,19 @@ def travel(program: Program, start: Place, shared: Array, path: Path, noises: Ar
 
         halfway = momentum + kick(slopes)
         point = place.point + colour(path.root, length * halfway)
-        there = program(point, shared, place.values, path.powers)
+        # Values move much as they did in the last step, which gives the planner a head start.
+        there = program(point, shared, jax.tree.map(jnp.add, place.values, drift), path.powers)
         final = halfway + kick(there[1])
         fall = jnp.nan_to_num(energy(place, momentum) - energy(there[0], final), nan=-jnp.inf)
         taken = (n == 0) | (fall > -(noise[:2] @ noise[:2]) / 2)  # which is exponential
-        here, momentum = jax.tree.map(
-            lambda a, b: jnp.where(taken, a, b), (there, final), ((place, slopes), -momentum)
-        )
+        onward = there, (final, jax.tree.map(jnp.subtract, there[0].values, place.values))
+        back = (place, slopes), jax.tree.map(jnp.negative, (momentum, drift))
+        here, motion = jax.tree.map(lambda a, b: jnp.where(taken, a, b), onward, back)
         log_weight += (heat_at(n + 1) - heat) * (here[0].fits @ change)
         acceptance += (n > 0) * jnp.exp(jnp.minimum(fall, 0)) / path.steps
-        return here, momentum, log_weight, acceptance, unsolved | ~there[0].solved
+        return here, motion, log_weight, acceptance, unsolved | ~there[0].solved
 
-    still = jnp.zeros_like(start.point)
-    first = ((start, jnp.stack([still, still])), still, 0.0, 0.0, False)
+    still = jax.tree.map(jnp.zeros_like, (start.point, start.values))
+    first = ((start, jnp.stack([still[0]] * 2)), still, 0.0, 0.0, False)
     (place, _), _, *totals = jax.lax.fori_loop(0, path.steps + 1, step, first)
     return Journey(place, *totals)

@@ -18,10 +18,10 @@ from bayesirl.compiler import compiled
 from bayesirl.inference.climbing import climb
 from bayesirl.inference.flatness import refuse_plainly_improper
 from bayesirl.inference.kernel import History, Kernel, Leg
-from bayesirl.inference.labels.annealing import Journey, Path, travel
+from bayesirl.inference.labels.annealing import Journey, Path, Shape, travel
 from bayesirl.inference.labels.component import Component, Place
 from bayesirl.inference.labels.ledger import Entry, Ledger, ends
-from bayesirl.inference.labels.regrouping import propose
+from bayesirl.inference.labels.regrouping import Anchors, propose
 from bayesirl.inference.labels.shared import Concentration, Walk
 from bayesirl.inference.metric import refit
 from bayesirl.inference.outcome import Outcome
@@ -34,9 +34,10 @@ Labels = NDArray[np.int64]
 FRESH = 2  # empty components that are drawn anew from the prior in each transition
 SAMPLES = 24  # of warm-up draws, from which the owners' information is averaged
 FIRST_CLUSTERS = 8
+MOST_WORK = 1_400_000  # steps, beyond which a run does not extend itself
 # In an average transition: the most steps to spend on regrouping, the most tries at it, and the
 # successes that are enough.
-REGROUPING_STEPS, MOST_TRIES, ENOUGH = 150, 30, 0.25
+REGROUPING_STEPS, MOST_TRIES, ENOUGH = 180, 24, 0.35
 
 
 class _State(NamedTuple):
@@ -46,22 +47,22 @@ class _State(NamedTuple):
     concentration: Walk
     log_steps: Vector  # a cluster's step size is the geometric mean of its owners'
     entries: tuple[Entry, ...] = ()  # for the ledger, since the last pause
+    proven: tuple[Anchors, ...] = ()  # likewise
 
 
 class _Tuning(NamedTuple):
-    """A cluster's rough precision is the prior's plus its owners' information."""
-
-    prior: Vector
-    information: Vector
+    shape: Shape
     ledger: Ledger = Ledger()
     tries: float = 1.0  # at regrouping, in one transition
+    proven: tuple[Anchors, ...] = ()  # which have led to a regrouping
 
 
 class SplitMerge(Kernel):
     """Exact sampling of a `Mixture`. With `steered` false, rewards move by PolicyWalk's steps."""
 
     method = "split_merge"
-    warmup, draws, longest = 150, 500, 16
+    warmup, draws = 150, 500
+    patience = 4
     pauses = (0.07, 0.15, 0.27, 0.4, 0.55, 0.7, 0.85, 1.0)
 
     def __init__(self, target: Target, steered: bool = True) -> None:
@@ -81,11 +82,13 @@ class SplitMerge(Kernel):
         draws = np.clip(draws, *np.quantile(draws, [0.01, 0.99], axis=0))
         states = [self._start(rng) for _ in range(chains)]
         information = self._information([self._record(state, rng) for state in states])
+        fits = [self.component.at(x, states[0].shared.point).fits for x in draws[:SAMPLES]]
         spread = np.maximum(draws.std(axis=0), 1e-12)
-        if information.ndim == 2:
-            return states, _Tuning(spread**-2, information)
-        inverse = np.linalg.inv(refit(np.diag(spread), draws[None]))
-        return states, _Tuning(inverse.T @ inverse, information)
+        prior = spread**-2
+        if information.ndim == 3:
+            inverse = np.linalg.inv(refit(np.diag(spread), draws[None]))
+            prior = inverse.T @ inverse
+        return states, _Tuning(Shape(prior, information, np.std(fits, axis=0)))
 
     def advance(self, state: _State, tuning: _Tuning, leg: Leg, device: Any) -> tuple[Any, History]:
         program, rows = self.placed(self.component.program, device), []
@@ -100,13 +103,16 @@ class SplitMerge(Kernel):
     def retune(
         self, states: list[_State], tuning: _Tuning, history: History, *, last: bool
     ) -> tuple[list[_State], _Tuning]:
-        entries = [*tuning.ledger.entries, *(entry for s in states for entry in s.entries)]
-        states = [state._replace(entries=()) for state in states]
+        entries = [entry for state in states for entry in state.entries]
+        proven = tuple(sorted(set(tuning.proven).union(*(state.proven for state in states))))
+        states = [state._replace(entries=(), proven=()) for state in states]
         cost = history["_regrouping_steps"].mean() / REGROUPING_STEPS
         excess = np.clip(max(cost, history["regrouped"].mean() / ENOUGH), 0.3, 3)
         tries = float(np.clip(tuning.tries / excess, 0.5, MOST_TRIES))
         tuning = tuning._replace(
-            ledger=Ledger(entries, np.concatenate(history["label"])), tries=tries
+            ledger=tuning.ledger.updated(entries, np.concatenate(history["label"])),
+            tries=tries,
+            proven=proven,
         )
         if last:
             steps = np.mean([state.log_steps for state in states], axis=0)
@@ -114,7 +120,9 @@ class SplitMerge(Kernel):
         chains, length = history["point"].shape[:2]
         later = np.linspace(length // 3, length - 1, -(-SAMPLES // chains)).astype(int)
         rows = [{k: v[c, n] for k, v in history.items()} for c in range(chains) for n in later]
-        return states, tuning._replace(information=self._information(rows))
+        return states, tuning._replace(
+            shape=tuning.shape._replace(information=self._information(rows))
+        )
 
     def outcome(self, points: Vector, stats: History) -> Outcome:
         labels, fits = stats.pop("label"), stats.pop("fit", None)
@@ -122,6 +130,9 @@ class SplitMerge(Kernel):
         outcome.labels = labels.reshape(-1, labels.shape[2])
         outcome.pointwise = None if fits is None else dict.fromkeys(self.component.holdings, fits)
         return outcome
+
+    def longest(self, outcome: Outcome) -> float:
+        return 2.0 ** np.floor(np.log2(MOST_WORK / outcome.stats["n_steps"].sum()))
 
     def _start(self, rng: np.random.Generator) -> _State:
         """Begin with too many clusters, since merges are easier to find than splits."""
@@ -208,7 +219,8 @@ class _Transition:
             state.log_steps + 0,
         )
         self.shared, self.concentration = state.shared, state.concentration
-        self.entries, self.steps, self.unsolved = state.entries, 0, False
+        self.entries, self.proven = state.entries, state.proven
+        self.steps, self.unsolved = 0, False
 
     def run(self, offers: Vector) -> tuple[_State, dict[str, Any]]:
         self.refresh_empty(offers)
@@ -219,7 +231,13 @@ class _Transition:
         regrouped = sum(self.regroup(concentration) for _ in range(tries))
         self.move_shared()
         state = _State(
-            self.places, self.labels, self.shared, self.concentration, self.log_steps, self.entries
+            self.places,
+            self.labels,
+            self.shared,
+            self.concentration,
+            self.log_steps,
+            self.entries,
+            self.proven,
         )
         stats = {"acceptance_rate": rate, "regrouped": regrouped, "n_steps": self.steps}
         return state, stats | {"unsolved": self.unsolved, "_regrouping_steps": self.steps - staying}
@@ -261,9 +279,10 @@ class _Transition:
 
     def regroup(self, concentration: float) -> bool:
         """Propose that some owners go from one component to another."""
-        if (proposal := propose(self.labels, len(self.places), self.rng)) is None:
+        proposal = propose(self.labels, len(self.places), self.tuning.proven, self.rng)
+        if proposal is None:
             return False
-        labels, slots, log_ratio = proposal
+        anchors, labels, slots, log_ratio = proposal
         log_ratio += self.mixture.log_labelling(self.sizes(labels), concentration)
         log_ratio -= self.mixture.log_labelling(self.sizes(self.labels), concentration)
         members = [(self.labels == slot, labels == slot) for slot in slots]
@@ -279,6 +298,7 @@ class _Transition:
             self.entries += tuple((*path, w) for path, w in zip(paths, weights, strict=True))
         if accepted := bool(log_ratio + sum(weights) - guess > -self.rng.exponential()):
             self.labels = labels
+            self.proven += (anchors,) * bool(self.gain)
             for slot, journey in zip(slots, journeys, strict=True):
                 self.places[slot] = journey.place
         return accepted
@@ -308,13 +328,12 @@ class _Transition:
 
     def go(self, slot: int, before: Any, after: Any) -> Journey:
         """Take a component from one set of owners to another, of which one holds the other."""
-        backward = bool(after.sum() < before.sum())
-        powers = np.array([after, before] if backward else [before, after], dtype=float)
-        precisions = self.tuning.prior + np.tensordot(powers, self.tuning.information, 1)
         step_size = np.exp(self.log_steps[before | after].mean())
-        path = Path.between(
-            powers, precisions, step_size, backward=backward, steered=self.component.steered
+        stretch, steered = (
+            self.tuning.ledger.stretch(ends(before, after)[0]),
+            self.component.steered,
         )
+        path = Path.between(self.tuning.shape, before, after, step_size, stretch, steered)
         found = travel(
             self.program, self.places[slot], self.shared.point, path, path.noises(self.rng)
         )
