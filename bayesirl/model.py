@@ -18,7 +18,7 @@ from bayesirl.evidence import Evidence, Planner, Scene
 from bayesirl.evidence.base import UNSEEN
 from bayesirl.mdp import MDP
 from bayesirl.rewards import Draw, Reward
-from bayesirl.several import Several, Subgoals
+from bayesirl.several import Mixture, Several, Subgoals
 from bayesirl.several.base import Evaluate
 from bayesirl.sites import describe, survey
 
@@ -140,6 +140,12 @@ class Model:
             guide.reward = self.reward.bind(self.mdp, guide.evidence)
         return guide
 
+    def one_component(self) -> Model:
+        """Return a mixture's model with a single component, and any other model as it is."""
+        one = copy(self)
+        one.reward = self.reward.alone() if isinstance(self.reward, Mixture) else self.reward
+        return one
+
     def __repr__(self) -> str:
         lines = self.reward.story(self.mdp)
         lines += [f"{site} ~ {describe(prior)}" for site, prior in self.priors.items()]
@@ -170,6 +176,7 @@ class Model:
                 site = sites[name][own] = own if plain else f"{name}_{own}"
                 priors[site] = prior
         used = {*priors, *AXES, "reward", self.reward.site, self.direction}
+        used |= {*getattr(self.reward, "site_axes", ()), *getattr(self.reward, "auxiliary", ())}
         for name in self.evidence.keys() & used:
             raise ValueError(f"The model already uses the name {name!r}. Rename that evidence.")
         return priors, sites

@@ -58,8 +58,10 @@ if __name__ == "__main__":
         deviations = str(runs.std(axis=0).reshape(4, 4))
     print("Mean", runs.mean(axis=0).round(2).reshape(4, 4), "Deviation", deviations, sep="\n")
 
-    difference = birl.rank_difference(LAKE, *ranked_episodes())
-    rewards = {"the true reward": GOAL, "the table": runs.mean(axis=0), "Algorithm 1": difference}
+    rewards, ranked = {"the true reward": GOAL, "the table": runs.mean(axis=0)}, ranked_episodes()
+    for distance in ("edit", "set"):
+        difference = birl.rank_difference(LAKE, *ranked, distance=distance)
+        rewards[f"Algorithm 1 with {distance} distance"] = difference
     for evidence in (birl.RWSDMatch, birl.Ranking):
         idata = birl.fit(build(evidence=evidence))
         rewards[evidence.__name__] = idata["posterior"]["reward"].mean(("chain", "draw")).values

@@ -85,7 +85,7 @@ def test_a_dirichlet_process_matches_enumeration(method):
 
 
 def test_annealed_regrouping_alone_is_exact(monkeypatch):
-    monkeypatch.setattr(split_merge._Transition, "relabel", lambda *_: None)
+    monkeypatch.setattr(split_merge.Sweep, "relabel", lambda *_: None)
     monkeypatch.setattr(split_merge, "ENOUGH", 0.8)
     heads = np.array([2, 8, 15, 20])
     idata = birl.fit(coins(birl.DPMixture(coin(), truncation=5), tosses(heads, 24)))
@@ -240,3 +240,14 @@ def test_numpyro_simulates_the_stick_breaking_prior():
 def test_bad_mixtures_are_refused(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+def test_rankers_form_clusters_and_an_unnamed_one_is_not_a_demonstrator():
+    vectors = np.linspace(-3, 3, 6)[:, None]
+    ranking = birl.Ranking(vectors, [range(6), range(6, 0, -1), range(6)])
+    choices = birl.Choices(tosses([6], agents=[0]), birl.Boltzmann(1))
+    found = birl.clusters(
+        birl.fit(birl.Model(COIN, birl.Mixture(coin(), 2), ranking, choices), "map")
+    )
+    assert found["agent"].values.tolist() == ["ranker 0", "ranker 1", "ranker 2", "0"]
+    assert found[0] == found[2] != found[1] == found[3]

@@ -70,7 +70,12 @@ class Ranking(Judgement):
         return self.rankings.labels
 
     def owners(self) -> dict[str, NDArray[Any]]:
-        return {"agent": self.rankings.labels}
+        labels = self.rankings.labels  # an unnamed ranker is not the demonstrator of that number
+        return {
+            "agent": labels
+            if self.rankings.named
+            else np.strings.add("ranker ", labels.astype(str))
+        }
 
     def compared(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         ranker, episode = self.rankings[:2]
@@ -85,6 +90,6 @@ class Ranking(Judgement):
         ]
 
     def observed(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
-        ranker, episode, rank, labels = self.rankings
+        ranker, episode, rank, labels, _ = self.rankings
         entries = {"ranked_by": ranker, "ranked": episode, "ranks": rank}
         return {k: (("entry",), v) for k, v in entries.items()} | {"rankers": (("ranker",), labels)}

@@ -72,7 +72,7 @@ def complaints(worst: Worst, stats: dict[str, NDArray[Any]], *, walls: bool) -> 
     if worst.ess < LEAST_ESS:
         found.append(
             f"There are too few effective draws: {worst.ess:.0f} for {worst.ess_at}, below "
-            f"{LEAST_ESS}. Ask for more `draws`. If it is left out, the run extends itself, within limits."
+            f"{LEAST_ESS}. Ask for more `draws`. Left out, it lets the run extend itself a while."
         )
     if diverged := int(np.sum(stats.get("diverging", 0))):
         found.append(

@@ -17,6 +17,7 @@ class Rankings(NamedTuple):
     episode: NDArray[np.int64]
     rank: NDArray[np.float64]  # from 1, with ties sharing their average
     labels: NDArray[Any]  # of the rankers
+    named: bool  # whether those are the user's, or only positions
 
 
 def one_each(name: str, values: Any, episodes: Episodes) -> NDArray[np.float64]:
@@ -85,7 +86,8 @@ def read_rankings(ranks: Any, episodes: Episodes) -> Rankings:
         order = np.argsort(rank, kind="stable")
         parts.append((np.full(len(rank), number), members[order], rank[order]))
     ranker, episode, rank = map(np.concatenate, zip(*parts, strict=True))
-    return Rankings(ranker, episode, rank, coordinate(list(by_ranker) if several else [0]))
+    labels = coordinate(list(by_ranker) if several else [0])
+    return Rankings(ranker, episode, rank, labels, several and isinstance(ranks, Mapping))
 
 
 def _informative(name: str, values: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from copy import copy
 from typing import Any, NamedTuple
 
 import jax
@@ -48,8 +47,7 @@ class Component:
     """The model of a mixture, cut down to one component and the unknowns that all share."""
 
     def __init__(self, whole: Target, *, steered: bool) -> None:
-        model: Any = copy(whole.model)
-        model.reward = model.reward.alone()
+        model: Any = whole.model.one_component()  # type: ignore[union-attr]
         self.target, self.holdings = Target(model), model.reward.owners.holdings
         self.size = max(block.span.stop for block in self.target.blocks if is_scoped(block.name))
         self.owners, self.steered = len(model.reward.owners.labels), steered

@@ -29,7 +29,7 @@ def propose(
     if len(labels) < 2 or count < 2:
         return None
     first, second = rng.integers((len(labels), len(labels) - 1)).tolist()
-    anchors = (first,) if rng.random() < 0.5 else (first, second + (second >= first))
+    anchors: Anchors = (first,) if rng.random() < 0.5 else (first, second + (second >= first))
     if proven and rng.random() < PROVEN:
         anchors = proven[rng.integers(len(proven))]
     return (_transfer if len(anchors) == 1 else _split_or_merge)(anchors, labels, count, rng)
@@ -67,4 +67,4 @@ def _split_or_merge(
     apart = moved if split else labels
     sizes = [(apart == apart[owner]).sum() for owner in anchors]
     log_chance = betaln(*sizes) - np.log(len(empty) + (not split))
-    return Proposal(anchors, moved, (source, goal), -log_chance if split else log_chance)
+    return Proposal(anchors, moved, (source, int(goal)), -log_chance if split else log_chance)
