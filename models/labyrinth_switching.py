@@ -39,7 +39,7 @@ def at_the_water(idata):
         policy = birl.SoftOptimal().policy(maze.mdp, reward)
         moves = np.einsum("sa,sat->ts", policy, maze.mdp.to_dense())
         stationary = np.linalg.solve(np.eye(len(moves)) - moves + 1, np.ones(len(moves)))
-        shares.append(stationary[maze.water] / stationary[LEAVES].sum())
+        shares.append(max(stationary[maze.water], 0) / stationary[LEAVES].sum())
     return np.array(shares)
 
 

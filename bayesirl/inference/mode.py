@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from bayesirl.checks import whole_number
-from bayesirl.inference.climbing import Summit, climb
+from bayesirl.inference.climbing import Density, Summit, climb
 from bayesirl.inference.coordinates import EDGE, Block, box_bounds, into_box
-from bayesirl.inference.curvature import covariance_root, narrow_hessian
+from bayesirl.inference.curvature import LARGEST_MATRIX, covariance_root, narrow_hessian, whitening
 from bayesirl.inference.flatness import free_direction, plainly_free
 from bayesirl.inference.labels.starts import grouped_starts
 from bayesirl.inference.outcome import Outcome
@@ -82,7 +82,15 @@ def find_mode(
     points = (feasible(target, rng, spread) for spread in spreads) if points is None else points
     if len(spreads) > 1 and target.size > ROUGH_FIRST:
         rough = (climb(target, x, bounds=bounds, iterations=limit, gain=0.1) for x in points)
-        points = [max(rough, key=_height).x]
+        points = [best := max(rough, key=_height).x]
+        if target.size <= LARGEST_MATRIX and is_smooth(target, best):
+            # In units of standard deviations, the last digits take far fewer steps.
+            root = whitening(target, best, smooth=True)
+            whitened = _whitened(target, best, root, bounds)
+            summit = climb(whitened, np.zeros(target.size), iterations=limit)
+            if bounds is None or np.isinf(bounds).all():
+                return summit._replace(x=best + root @ summit.x)
+            points = [best + root @ summit.x]
     return max((climb(target, x, bounds=bounds, iterations=limit) for x in points), key=_height)
 
 
@@ -111,23 +119,27 @@ def polish(
 ) -> tuple[Vector, Vector | None]:
     """Finish a smooth climb in units of standard deviations. Return it with `covariance_root`."""
     root: Any = covariance_root(target, x, hessian)
-
-    def whitened(z: Vector) -> tuple[float, Vector]:
-        point = x + root @ z
-        if bounds is not None and np.any(np.clip(point, *bounds.T) != point):
-            return -np.inf, np.zeros_like(z)
-        height, gradient = target(point)
-        return height, gradient @ root
-
     for _ in range(5):
         if root is None:
             break
+        whitened = _whitened(target, x, root, bounds)
         step = whitened(np.zeros_like(x))[1]
         if np.linalg.norm(step) < 1e-4:  # Newton gains digits after the density's have run out
             return x + root @ step * np.isfinite(whitened(step)[0]), root
         x = x + root @ climb(whitened, np.zeros_like(x)).x
         root = covariance_root(target, x)
     return x, root
+
+
+def _whitened(target: Target, x: Vector, root: Vector, bounds: Vector | None) -> Density:
+    def density(z: Vector) -> tuple[float, Vector]:
+        point = x + root @ z
+        if bounds is not None and np.any(np.clip(point, *bounds.T) != point):
+            return -np.inf, np.zeros_like(z)
+        height, gradient = target(point)
+        return height, gradient @ root
+
+    return density
 
 
 def _height(summit: Summit) -> float:
