@@ -27,6 +27,12 @@ HEADS, TOSSES = np.array([0, 1, 4, 5, 3]), 6
 GRID = oracles.quantile_points(stats.norm(0, 2), 2000)
 
 
+@pytest.fixture(autouse=True)
+def enough_draws_to_judge(monkeypatch):
+    monkeypatch.setattr("bayesirl.inference.convergence.LEAST_ESS", 600)
+    monkeypatch.setattr(split_merge, "MOST_WORK", 10**7)
+
+
 def coin(prior=None):
     return birl.LinearReward([[[0], [1]]], dist.Normal(0, 2) if prior is None else prior)
 
