@@ -142,8 +142,10 @@ class Model:
 
     def one_component(self) -> Model:
         """Return a mixture's model with a single component, and any other model as it is."""
+        if not isinstance(self.reward, Mixture):
+            return self
         one = copy(self)
-        one.reward = self.reward.alone() if isinstance(self.reward, Mixture) else self.reward
+        one.reward = self.reward.alone()
         return one
 
     def __repr__(self) -> str:

@@ -99,7 +99,7 @@ class Choices(Evidence):
         return jnp.where(self.counts > 0, log_policy, 0)
 
     def total(self, terms: Array) -> Float[Array, ""]:
-        return (terms * unshared(self.counts)).sum()
+        return (terms * unshared(self.repeats())).sum()
 
     def tally(self) -> sparse.csr_array | None:
         return self._tally

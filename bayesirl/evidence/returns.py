@@ -56,7 +56,7 @@ class Judgement(Evidence):
         bound._of_table = summed if tabular else None
         #: What each episode collects of the parameters or, if not linear in them, of the table.
         bound.design = reward.pull_back(summed) if tabular else summed
-        bound._linear, bound._steps_of_table = reward.linear, tabular
+        bound._linear = reward.linear
         bound._product = Product(bound.design if known else steps)
         bound._terminal = mdp.terminal if mdp is not None and len(shape) == 1 else None
         return bound
@@ -64,7 +64,6 @@ class Judgement(Evidence):
     design: sparse.csr_array
     _of_table: sparse.csr_array | None
     _linear: bool
-    _steps_of_table: bool
     _product: Product
     _terminal: NDArray[np.bool_] | None
 
@@ -72,7 +71,8 @@ class Judgement(Evidence):
         """Return each episode's return."""
         if "discount" not in scene.unknowns:
             return self._product(jnp.ravel(scene.parameters if self._linear else scene.reward))
-        paid = self._product(jnp.ravel(scene.reward if self._steps_of_table else scene.parameters))
+        vectors = isinstance(self.demos, Vectors)
+        paid = self._product(jnp.ravel(scene.parameters if vectors else scene.reward))
         paid *= scene.unknowns["discount"] ** self.demos.step_of_row.astype(float)
         return jax.ops.segment_sum(paid, self.demos.episode_of_row, len(self.demos))
 

@@ -85,9 +85,6 @@ class RobustChoices(Choices):
         probe = scene.planner.probe(f"{scene.name}/unreliable", by_chance.shape)
         return jnp.logaddexp(jnp.log(share) + reliable, jnp.log1p(-share) + by_chance + probe)
 
-    def total(self, terms: Array) -> Array:
-        return (terms * self.repeats()).sum()
-
     def repeats(self) -> NDArray[np.float64]:
         return np.bincount(self._layout[1]) * 1.0 if self.stepwise else np.ones(len(self.demos))
 

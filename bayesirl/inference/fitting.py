@@ -179,7 +179,8 @@ def _report_truncation(outcome: Outcome, rng: np.random.Generator) -> None:
     note = "With discount 1, rewards with unbounded values have zero density"
     target = outcome.target
     if not any(block.improper for block in target.blocks):
-        free = Target(target.model.one_component())  # type: ignore[union-attr]
+        one = target.model.one_component()  # type: ignore[union-attr]
+        free = target if one is target.model and target.space == "free" else Target(one)
         removed = outcome.attrs["prior_mass_removed"] = prior_mass_removed(free, rng)
         share = f"{removed:.0%}" if removed < 0.995 else "over 99%"
         note += f", which removes {share} of the prior (judged from {PRIOR_DRAWS} draws)"

@@ -17,9 +17,9 @@ def plainly_free(target: Target) -> str | None:
         return None
     if callable(model.reward.prior) and not hasattr(model.reward.prior, "log_prob"):
         return None  # a function may add factors that make its flat site proper
-    found = blindness(model)
     if model.scale_free:
         return "the data cannot fix the reward's scale"
+    found = blindness(model)
     if found.shift:
         return "the data cannot fix a constant shift of the reward"
     return "the data do not depend on some of the reward" if found.unseen else None

@@ -68,7 +68,7 @@ class Components(Several):
     def sample_components(self, mdp: MDP | None, taken: Collection[str]) -> Draw:
         """Declare the prior's sites as "component0/name" and so on, and each name as the stack."""
         draws, values = [], dict[str, list[Array]]()
-        taken = {*taken, *self.site_axes, *self.auxiliary, "component", "label", "size", "clusters"}
+        taken = {*taken, *self.site_axes, *self.auxiliary, "label", "size", "n_clusters"}
         for member in self.members:
             prefix = f"component{member}"
             with handlers.scope(prefix=prefix), handlers.trace() as sites:

@@ -216,9 +216,14 @@ class DPMixture(Mixture):
         return [prior, "shares ~ StickBreaking(concentration)"]
 
 
+def log_gamma(shapes: Any, rng: np.random.Generator) -> Any:
+    """Draw the logarithms of Gamma variables, which may themselves be too small to hold."""
+    return np.log(rng.gamma(shapes + 1)) - rng.exponential(size=np.shape(shapes)) / shapes
+
+
 def log_dirichlet(shapes: NDArray[Any], rng: np.random.Generator) -> NDArray[np.float64]:
-    """Draw the logarithm of a Dirichlet vector, whose entries may be too small to hold."""
-    masses = np.log(rng.gamma(shapes + 1)) - rng.exponential(size=len(shapes)) / shapes
+    """Draw the logarithm of a Dirichlet vector."""
+    masses = log_gamma(shapes, rng)
     return masses - np.logaddexp.reduce(masses)
 
 

@@ -18,7 +18,7 @@ from bayesirl.inference.kernel import History, Kernel, Leg
 from bayesirl.inference.labels.shared import Walk
 from bayesirl.inference.program import Program, call
 from bayesirl.inference.target import Target, Values, Vector
-from bayesirl.several.mixture import log_dirichlet
+from bayesirl.several.mixture import log_dirichlet, log_gamma
 from bayesirl.several.subgoals import leaders
 
 
@@ -118,8 +118,7 @@ class SubgoalGibbs(_Gibbs):
                 scores = aimed[:, goal] @ terms + rng.gumbel(size=count)
                 sizes[np.where(sizes == 0, scores, -np.inf).argmax()] = size
             hidden = log_dirichlet(sizes + concentration / count, rng)
-        total = np.log(rng.gamma(concentration + 1)) - rng.exponential() / concentration
-        return hidden, hidden + total
+        return hidden, hidden + log_gamma(concentration, rng)
 
     def log_likelihood(self, hidden: Vector, terms: Vector) -> float:
         return self.repeats @ logsumexp(terms + hidden, axis=1)
