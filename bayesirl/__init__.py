@@ -4,37 +4,61 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bayesirl import priors, worlds
-from bayesirl.agents import Agent, Boltzmann, SoftOptimal
+from bayesirl.agents import Agent, Boltzmann, MaxEnt, SoftOptimal
 from bayesirl.demonstrations import Demonstrations
 from bayesirl.evidence import (
+    Advice,
     Choices,
     Evidence,
+    Failures,
     Judgement,
+    Leveraged,
+    Optimality,
+    Paths,
+    PolicyMatch,
+    PolicyPool,
     Preferences,
     RankedExperts,
     Ranking,
     Ratings,
     RobustChoices,
+    Routes,
     RWSDMatch,
     Scores,
+    ValueGap,
 )
+from bayesirl.expert import behaviour_cloning
 from bayesirl.mdp import MDP
 from bayesirl.model import Model
 from bayesirl.planning import Plan, occupancy, plan, simulate
 from bayesirl.priors import Flat
 from bayesirl.ranks import rank_difference, rwsd
-from bayesirl.rewards import LinearReward, Reward, StateActionReward, StateReward
+from bayesirl.rewards import (
+    FunctionReward,
+    LinearReward,
+    NeuralReward,
+    Offset,
+    Pinned,
+    Reward,
+    StateActionReward,
+    StateReward,
+    TransitionReward,
+)
 from bayesirl.several import DPMixture, Hierarchical, Mixture, SpatialSubgoals, Subgoals, Switching
 from bayesirl.version import __version__
 
 if TYPE_CHECKING:
-    from bayesirl import datasets
+    from bayesirl import datasets, methods, metrics
     from bayesirl.analysis import (
         best_action_probability,
+        best_policy,
         cluster_count,
         clusters,
         co_assignment,
+        destination_probability,
         membership,
+        mixed_policy,
+        predict_reward,
         return_draws,
         reward_draws,
         summary,
@@ -61,6 +85,7 @@ if TYPE_CHECKING:
 _LAZY = {
     "ConvergenceWarning": "inference",
     "best_action_probability": "analysis",
+    "best_policy": "analysis",
     "cluster_count": "analysis",
     "clusters": "analysis",
     "co_assignment": "analysis",
@@ -69,6 +94,11 @@ _LAZY = {
     "fit_many": "inference",
     "log_likelihood": "inference",
     "membership": "analysis",
+    "methods": "methods",
+    "metrics": "metrics",
+    "mixed_policy": "analysis",
+    "predict_reward": "analysis",
+    "destination_probability": "analysis",
     "plot_cluster_count": "plots",
     "plot_co_assignment": "plots",
     "plot_episode": "plots",
@@ -86,6 +116,7 @@ _LAZY = {
 
 __all__ = [
     "MDP",
+    "Advice",
     "Agent",
     "Boltzmann",
     "Choices",
@@ -93,13 +124,24 @@ __all__ = [
     "DPMixture",
     "Demonstrations",
     "Evidence",
+    "Failures",
     "Flat",
+    "FunctionReward",
     "Hierarchical",
     "Judgement",
+    "Leveraged",
     "LinearReward",
+    "MaxEnt",
     "Mixture",
     "Model",
+    "NeuralReward",
+    "Offset",
+    "Optimality",
+    "Paths",
+    "Pinned",
     "Plan",
+    "PolicyMatch",
+    "PolicyPool",
     "Preferences",
     "RWSDMatch",
     "RankedExperts",
@@ -107,6 +149,7 @@ __all__ = [
     "Ratings",
     "Reward",
     "RobustChoices",
+    "Routes",
     "Scores",
     "SoftOptimal",
     "SpatialSubgoals",
@@ -114,16 +157,24 @@ __all__ = [
     "StateReward",
     "Subgoals",
     "Switching",
+    "TransitionReward",
+    "ValueGap",
     "__version__",
+    "behaviour_cloning",
     "best_action_probability",
+    "best_policy",
     "cluster_count",
     "clusters",
     "co_assignment",
     "datasets",
+    "destination_probability",
     "fit",
     "fit_many",
     "log_likelihood",
     "membership",
+    "methods",
+    "metrics",
+    "mixed_policy",
     "occupancy",
     "plan",
     "plot_cluster_count",
@@ -133,6 +184,7 @@ __all__ = [
     "plot_ranks",
     "plot_reward",
     "plot_violins",
+    "predict_reward",
     "priors",
     "rank_difference",
     "read_demonstrations",

@@ -14,7 +14,7 @@ from numpyro.distributions import Distribution
 
 from bayesirl.checks import number_or_prior
 from bayesirl.mdp import MDP
-from bayesirl.planning import Backup, HardMax, SoftMax
+from bayesirl.planning import Backup, HardMax, SoftMax, Wishful
 from bayesirl.planning.plan import plan_with
 
 
@@ -28,6 +28,8 @@ class Agent(ABC):
     scale: ClassVar[str | None] = None
     #: Whether the policy is differentiable in the reward everywhere.
     smooth: ClassVar[bool] = False
+    #: Whether it values a random move at its mean, so that a transition's mean reward is enough.
+    neutral: ClassVar[bool] = True
 
     @abstractmethod
     def backup(self) -> Backup:
@@ -129,4 +131,38 @@ class SoftOptimal(Agent):
         return [
             f"Q = soft action values of the reward, at temperature {settings['temperature']}",
             f"action ~ softmax(Q[state] / {settings['temperature']})",
+        ]
+
+
+@dataclass(frozen=True)
+class MaxEnt(Agent):
+    """Ziebart et al.'s (2008) agent: a path has probability ∝ exp(rationality · return) × dynamics.
+
+    It is ``SoftOptimal(1 / rationality)`` where moves are certain. Where they are random it counts
+    on luck: Q = r + γ · log E exp(V′), in units of 1/rationality.
+
+    Examples
+    --------
+    >>> MaxEnt()
+    MaxEnt(rationality=1.0)
+    """
+
+    rationality: Any = 1.0
+    scale = "rationality"
+    smooth, neutral = True, False
+
+    def __post_init__(self) -> None:
+        checked = number_or_prior("rationality", self.rationality, allow_zero=False)
+        vars(self)["rationality"] = checked
+
+    def backup(self) -> Backup:
+        return Wishful(1 / self.rationality)
+
+    def logits(self, q: Array) -> Array:
+        return self.rationality * q
+
+    def story(self, settings: dict[str, str]) -> list[str]:
+        return [
+            "Q = soft action values of the reward, soft over next states too",
+            f"action ~ softmax({settings['rationality']} · Q[state])",
         ]

@@ -66,6 +66,17 @@ def finite_array(name: str, values: ArrayLike) -> NDArray[np.float64]:
     return frozen(array)
 
 
+def feature_table(features: ArrayLike, *, allow_empty: bool = False) -> NDArray[np.float64]:
+    """Return a read-only ``[state, feature]`` or ``[state, action, feature]`` array."""
+    table = finite_array("features", features)
+    if table.ndim not in (2, 3) or not (allow_empty or table.size):
+        raise ValueError(
+            f"features has shape {table.shape}. It must be [state, feature] or "
+            "[state, action, feature]; for a single feature, use features[..., None]."
+        )
+    return table
+
+
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """Make an array read-only, so that what was checked stays true."""
     array.setflags(write=False)

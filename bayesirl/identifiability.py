@@ -34,7 +34,7 @@ def blindness(model: Model) -> Blindness:
         first is not None
         and first[seen].any()
         and all(other is not None and np.allclose(first, other) for other in others)
-        and reward.can_express(first, seen)
+        and reward.can_express(first, seen, reward.free(model.mdp))
     ):
         change = (
             "adding the same amount to every reward"
@@ -67,7 +67,7 @@ def blindness(model: Model) -> Blindness:
     for sight in sights.values():
         known = sight.parameters
         felt |= reward.touches(sight.entries) if known is None else known.reshape(felt.shape)
-    if len(blind := np.argwhere(~felt)):
+    if len(blind := np.argwhere(~felt & reward.free(model.mdp))):
         labels = list(reward.labels(model.mdp).values())
         names = [
             f"{reward.site}[{', '.join(str(axis[i]) for axis, i in zip(labels, at, strict=True))}]"

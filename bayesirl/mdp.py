@@ -123,6 +123,15 @@ class MDP:
         """Return a copy with some of the constructor's arguments changed."""
         return MDP(**{field.name: getattr(self, field.name) for field in fields(self)} | changes)
 
+    def locate(self, what: str, state: Any, *actions: Any) -> tuple[int, ...]:
+        """Return the indices of a state and of choices in it, each given by label or by index."""
+        found = [_index(what, "state", state, self.states)]
+        for action in actions:
+            found.append(_index(what, "action", action, self.actions))
+            if not self.choosable[found[0], found[-1]]:
+                raise ValueError(f"{what}: action {action!r} cannot be chosen in state {state!r}.")
+        return tuple(found)
+
     def check_reward_shape(self, shape: tuple[int, ...], name: str = "The reward") -> None:
         """Raise ValueError unless a reward of this shape can be paid here."""
         full = (self.n_states, self.n_actions, self.n_states)
@@ -208,6 +217,13 @@ class MDP:
                 "Give probabilities that sum to 1."
             )
         return frozen(start / start.sum())
+
+
+def _index(what: str, kind: str, given: Any, labels: Sequence[Hashable]) -> int:
+    for known in (labels, range(len(labels))):
+        if given in known:
+            return known.index(given)
+    raise ValueError(f"{what}: there is no {kind} {given!r}. They begin {list(labels[:8])}.")
 
 
 def _as_matrix(transitions: Any) -> sparse.csr_array:

@@ -9,14 +9,17 @@ from math import prod
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 from jaxtyping import Array
+from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 
 from bayesirl.compiler import unshared
 from bayesirl.evidence import Evidence, Planner, Scene
 from bayesirl.evidence.base import UNSEEN
 from bayesirl.mdp import MDP
+from bayesirl.priors import Prior
 from bayesirl.rewards import Draw, Reward
 from bayesirl.several import Mixture, Several, Subgoals
 from bayesirl.several.base import Evaluate
@@ -51,24 +54,29 @@ class Model:
         action ~ softmax(2 · Q[state])
     """
 
+    #: How often PolicyWalk should move each of the reward's parameters, one at a time.
+    focus: NDArray[np.float64] | None = None
+    _given: tuple[Any, ...]
+
     def __init__(self, mdp: MDP | None, reward: Reward, *evidence: Evidence) -> None:
         _require("mdp", mdp, MDP | None, "an MDP")
         _require("reward", reward, Reward, "a reward form, such as StateReward(prior)")
         for piece in evidence:
             _require("evidence", piece, Evidence, "evidence, such as Choices(demos, agent)")
-        self.mdp, self.reward = mdp, reward
+        self.mdp, self.reward, self._given = mdp, reward, (reward, *evidence)
         #: The form of one reward, where there are several.
         self.form = reward = reward.base if isinstance(reward, Several) else reward
         reward.labels(mdp)
         if mdp is not None:
             mdp.check_reward_shape(reward.need_table(mdp))
+            reward.check_world(mdp)
         #: The evidence by name, each checked against its world.
         self.evidence = {name: e.bind(mdp, reward) for name, e in _named(evidence).items()}
         if isinstance(self.reward, Several):
             self.evidence = {name: piece.unpooled() for name, piece in self.evidence.items()}
             self.reward = self.reward.bind(mdp, self.evidence)
         scales = [piece.free_scale() for piece in self.evidence.values()]
-        scales = [] if isinstance(self.reward, Subgoals) else scales
+        scales = [] if isinstance(self.reward, Subgoals) or reward.anchored else scales
         #: The site of the parameters at unit length, if the data cannot fix their scale.
         self.direction = f"{reward.site}_direction" if scales and all(scales) else None
         #: Whether rescaling the reward leaves the likelihood just as it is.
@@ -82,6 +90,15 @@ class Model:
         planner = planner or Planner()
         for name, terms in self.log_terms(planner).items():
             numpyro.factor(name, self.log_likelihood(name, terms, planner))
+
+    def with_prior(self, prior: Prior) -> Model:
+        """Return this model with another prior on the reward's parameters."""
+        reward, *evidence = self._given
+        return self._rebuilt(reward.with_prior(prior), *evidence)
+
+    def with_evidence(self, *evidence: Evidence) -> Model:
+        """Return this model with more evidence."""
+        return self._rebuilt(*self._given, *evidence)
 
     def log_terms(self, planner: Planner) -> dict[str, Array]:
         """Declare the priors' sites, and return each evidence's log probabilities."""
@@ -157,6 +174,11 @@ class Model:
             lines += [f"{name}: {header}{elsewhere}", *(f"  {line}" for line in rest)]
         return "\n  ".join(["Model" + (f" in {self.mdp}" if self.mdp else ""), *lines])
 
+    def _rebuilt(self, *parts: Any) -> Model:
+        other = Model(self.mdp, *parts)
+        other.focus = self.focus
+        return other
+
     def _terms(self, name: str, drawn: dict[str, Any], planner: Planner, draw: Any) -> Array:
         unknowns = {own: drawn[site] for own, site in self.sites[name].items()}
         return self.evidence[name].log_terms(Scene(name, draw[0], draw[1], unknowns, planner))
@@ -178,7 +200,7 @@ class Model:
                 site = sites[name][own] = own if plain else f"{name}_{own}"
                 priors[site] = prior
         used = {*priors, *AXES, "reward", self.reward.site, self.direction}
-        used |= {*getattr(self.reward, "site_axes", ()), *getattr(self.reward, "auxiliary", ())}
+        used |= {*getattr(self.reward, "site_axes", ()), *self.reward.auxiliary}
         for name in self.evidence.keys() & used:
             raise ValueError(f"The model already uses the name {name!r}. Rename that evidence.")
         return priors, sites

@@ -75,6 +75,8 @@ class Rename(Messenger):
 def describe(prior: dist.Distribution) -> str:
     """Write a distribution as it would be typed, with … for arrays and unknowns."""
     prior = core_of(prior)
+    if isinstance(prior, dist.TwoSidedTruncatedDistribution):
+        return f"{describe(prior.base_dist)} within [{_number(prior.low)}, {_number(prior.high)}]"
     if isinstance(prior, Beta):
         beta, support = core_of(prior.base_dist), prior.support
         values = [

@@ -60,6 +60,11 @@ def checked_result(idata: Any) -> xr.DataTree:
     return idata
 
 
+def constant(idata: xr.DataTree, name: str) -> Any:
+    """Return one of the reward's known arrays, or None. With "features", it is linear in them."""
+    return idata["constant_data"].get(name) if "constant_data" in idata else None
+
+
 def read_json(node: Any, name: str) -> Any:
     """Return an attribute that holds a list or mapping, which netCDF keeps as JSON text."""
     return json.loads(node.attrs[name])

@@ -97,6 +97,21 @@ def step_payments(episodes: Episodes, shape: tuple[int, ...]) -> sparse.csr_arra
     return sparse.csr_array((np.ones(len(rows)), (rows, entries)), shape=size)
 
 
+def move_payments(demos: Demonstrations, mdp: MDP) -> sparse.csr_array:
+    """Return ``[row, move]``, which marks the entry of ``mdp.transitions`` that each step took."""
+    demos.check(mdp)
+    demos.need_actions("a reward on transitions")
+    for n in np.flatnonzero(demos.acted[np.cumsum(demos.lengths) - 1])[:1]:
+        raise ValueError(
+            f"Episode {demos.ids[n]} lacks its final state, on which its last reward depends. "
+            "List T+1 states for T actions."
+        )
+    rows, number = np.flatnonzero(demos.acted), mdp.transitions.copy()
+    number.data = np.arange(number.nnz)
+    moves = number[demos.states[rows] * mdp.n_actions + demos.actions[rows], demos.states[rows + 1]]
+    return sparse.csr_array((np.ones(len(rows)), (rows, moves)), (len(demos.states), number.nnz))
+
+
 def totals(episodes: Episodes, steps: sparse.csr_array, discount: float = 1.0) -> sparse.csr_array:
     """Sum ``[row, entry]`` over each episode's rows."""
     weights, ends = discount**episodes.step_of_row, np.append(0, np.cumsum(episodes.lengths))

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from bayesirl.checks import whole_number
 from bayesirl.planning import plan
-from bayesirl.storage import checked_result, mdp_from_dataset
+from bayesirl.storage import checked_result, constant, mdp_from_dataset
 
 
 def reward_draws(idata: xr.DataTree) -> xr.DataArray:
@@ -20,15 +21,28 @@ def reward_draws(idata: xr.DataTree) -> xr.DataArray:
     posterior: Any = checked_result(idata)["posterior"]
     if "reward" in posterior:
         return posterior["reward"]
-    if "weights" not in posterior or "constant_data" not in idata:
+    if (features := constant(idata, "features")) is None:
         raise ValueError(f"This result has no reward; it holds {list(posterior.data_vars)}.")
-    features: Any = idata["constant_data"]["features"]
     values = np.tensordot(posterior["weights"].values, features.values, (-1, -1))
     coords = {dim: posterior[dim].values for dim in posterior["weights"].dims[:-1]}
     dims = (*coords, *features.dims[:-1])
     if "mdp" in idata:
         coords |= {str(dim): idata["mdp"][str(dim)].values for dim in features.dims[:-1]}
     return xr.DataArray(values, coords, dims, name="reward")
+
+
+def flat_draws(draws: Any) -> NDArray[Any]:
+    """Join the chains: return ``[draw, ...]`` values."""
+    return draws.values.reshape(-1, *draws.shape[2:])
+
+
+def saved_evidence(idata: xr.DataTree, holding: str, maker: str) -> Any:
+    """Return the first saved evidence that has this array, which `maker` leaves."""
+    pieces = idata["evidence"].children.values() if "evidence" in checked_result(idata) else ()
+    for piece in pieces:
+        if holding in piece:
+            return piece
+    raise ValueError(f"This needs a fit of {maker}, which this result is not.")
 
 
 def several_axis(draws: Any) -> str | None:

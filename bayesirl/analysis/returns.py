@@ -7,8 +7,15 @@ import xarray as xr
 
 from bayesirl.analysis.draws import reward_draws, single
 from bayesirl.checks import number_or_prior
-from bayesirl.storage import checked_result, read_json
-from bayesirl.visits import Vectors, as_episodes, saved_episodes, step_payments, totals
+from bayesirl.storage import checked_result, constant, mdp_from_dataset, read_json
+from bayesirl.visits import (
+    Vectors,
+    as_episodes,
+    move_payments,
+    saved_episodes,
+    step_payments,
+    totals,
+)
 
 
 def return_draws(
@@ -39,15 +46,18 @@ def return_draws(
     episodes = as_episodes(episodes)
     own = own if discount is None else number_or_prior("discount", discount, high=1)
     linear = "weights" in posterior and "feature" in posterior["weights"].dims
-    if linear and isinstance(episodes, Vectors):
+    if linear and isinstance(episodes, Vectors) and constant(idata, "offset") is None:
         draws = single(posterior["weights"]).values
         steps = step_payments(episodes, draws.shape[2:])
-    elif linear and "constant_data" in idata:  # the table may be far larger than the answer
-        draws, features = (
-            single(posterior["weights"]).values,
-            np.asarray(idata["constant_data/features"]),
-        )
-        steps = step_payments(episodes, features.shape[:-1]) @ features.reshape(-1, draws.shape[2])
+    elif constant(idata, "move_probability") is not None:
+        basis = constant(idata, "move_features")
+        draws = single(posterior["move_reward" if basis is None else "weights"]).values
+        steps = move_payments(episodes, mdp_from_dataset(idata["mdp"], 0.5))
+        steps = steps if basis is None else steps @ basis.values
+    elif (features := constant(idata, "features")) is not None:  # the table may be far larger
+        draws = single(posterior["weights"]).values
+        steps = step_payments(episodes, features.shape[:-1])
+        steps = steps @ features.values.reshape(-1, draws.shape[2])
     else:
         draws = single(reward_draws(idata)).values
         steps = step_payments(episodes, draws.shape[2:])

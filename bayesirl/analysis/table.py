@@ -62,8 +62,9 @@ def summary(
     names = [var_names] if isinstance(var_names, str) else var_names
     if names is None:
         direction = idata.attrs.get("direction", "")
-        hidden = ["reward"] * ("constant_data" in idata) + idata.attrs.get("auxiliary", "").split()
-        hidden += ["population_reward"] * ("constant_data" in idata) + ["label"] * bool(notes)
+        derived = any(name in posterior for name in ("weights", "move_reward"))
+        hidden = ["reward", "population_reward"] * (derived and "constant_data" in idata)
+        hidden += idata.attrs.get("auxiliary", "").split() + ["label"] * bool(notes)
         if idata.attrs.get("scale_free"):
             hidden.append(direction.removesuffix("_direction"))
         names = [str(name) for name in posterior.data_vars if name not in hidden]

@@ -60,6 +60,10 @@ class Planner:
         self.converged |= {key: solved.all() for key, solved in converged.items()}
         return mapped
 
+    def wall(self, name: str, slack: Array, tolerance: Array) -> None:
+        """Give zero density to a reward under which any `slack` is negative."""
+        self.converged[name] = self.converged.get(name, True) & (slack >= -tolerance).all()
+
     def probe(self, name: str, shape: tuple[int, ...]) -> Any:
         """Return zero, to add to the log weights of discrete unknowns that are summed out.
 
@@ -112,6 +116,10 @@ class Evidence(ABC):
     unit = "observation"  # what one entry of the pointwise log-likelihood is
     smooth = False  # whether the likelihood is differentiable in the reward everywhere
     loss_based = False  # whether it is exp(−loss), not a probability of the data
+    squared = False  # whether its terms are residuals, and the loss their sum of squares
+    walled = False  # whether it has hard constraints, which it gives to `Planner.wall`
+    steerable = True  # whether it plans for the reward just once, so values can stand in for it
+    forbids: str | None = None  # why some rewards have zero density, if they do
 
     @abstractmethod
     def log_terms(self, scene: Scene) -> Array:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from copy import copy
 from functools import cached_property
+from math import prod
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +21,8 @@ from bayesirl.agents import Agent
 from bayesirl.compiler import unshared
 from bayesirl.demonstrations import Demonstrations
 from bayesirl.evidence.base import Evidence, Record, Scene, Sight
+from bayesirl.evidence.sight import sight_from
 from bayesirl.mdp import MDP
-from bayesirl.planning.moves import state_graph
 from bayesirl.planning.payoff import known_reward
 from bayesirl.rewards import Reward
 
@@ -73,17 +75,25 @@ class Choices(Evidence):
         self.mdp = mdp  # type: ignore[assignment]
         self.smooth = agent.smooth
 
-    def bind(self, mdp: MDP | None, reward: Reward) -> Choices:
+    def bind(self, mdp: MDP | None, reward: Reward) -> Self:
         world = self.mdp or mdp
         if world is None:
             raise ValueError("Choices needs an MDP to plan in. Give one to Model or to Choices.")
         world.check_reward_shape(reward.need_table(mdp))
         self.demos.check(world)
-        bound = copy(self)
+        bound: Any = copy(self)
         bound.mdp = world
         bound.offset = None if self.offset is None else known_reward(world, "offset", self.offset)
-        for derived in ("counts", "_tally", "_layout"):
-            vars(bound).pop(derived, None)
+        reward.check_world(world)
+        by_move = reward.averaged_in is not None or np.ndim(bound.offset) == 3
+        if by_move and not self.agent.neutral and world.transitions.data.min() < 1:
+            raise ValueError(
+                f"{type(self.agent).__name__} cannot plan for rewards on random transitions. "
+                "SoftOptimal can, as in methods.mce."
+            )
+        for name in vars(self):
+            if isinstance(getattr(type(self), name, None), cached_property):
+                del vars(bound)[name]
         return bound
 
     def unknowns(self) -> dict[str, Distribution]:
@@ -93,10 +103,13 @@ class Choices(Evidence):
         )
 
     def log_terms(self, scene: Scene) -> Float[Array, "*step action state"]:
+        return jnp.where(self.counts > 0, self.act(scene)[0], 0)
+
+    def act(self, scene: Scene) -> tuple[Float[Array, "*step action state"], Array, Agent]:
+        """Return the log policy, the values, and the agent with numbers in place of its priors."""
         agent = self.agent.given(**{name: scene.unknowns[name] for name in self.agent.unknowns()})
-        q = scene.solve(self.mdp, agent.backup(), self.offset).q
-        log_policy = jax.vmap(agent.log_policy)(q) if self.mdp.horizon else agent.log_policy(q)
-        return jnp.where(self.counts > 0, log_policy, 0)
+        q, v, _ = scene.solve(self.mdp, agent.backup(), self.offset)
+        return (jax.vmap(agent.log_policy) if self.mdp.horizon else agent.log_policy)(q), v, agent
 
     def total(self, terms: Array) -> Float[Array, ""]:
         return (terms * unshared(self.repeats())).sum()
@@ -125,11 +138,13 @@ class Choices(Evidence):
     @cached_property
     def counts(self) -> NDArray[np.float64]:
         """How often each action was taken in each state, and at each step under a horizon."""
-        shape: tuple[int, ...] = (self.mdp.n_actions, self.mdp.n_states)
-        shape = (self.mdp.horizon, *shape) if self.mdp.horizon else shape
-        return (
-            np.bincount(self._cells(), minlength=int(np.prod(shape))).reshape(shape).astype(float)
-        )
+        return np.bincount(self._cells(), minlength=prod(self._shape)).reshape(self._shape) * 1.0
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return (self.mdp.horizon or 0, self.mdp.n_actions, self.mdp.n_states)[
+            not self.mdp.horizon :
+        ]
 
     @cached_property
     def _tally(self) -> sparse.csr_array:
@@ -147,31 +162,7 @@ class Choices(Evidence):
         return (plane * mdp.n_states + demos.states)[demos.acted]
 
     def sight(self, shape: tuple[int, ...]) -> Sight:
-        from scipy.sparse.csgraph import dijkstra
-
-        mdp, graph = self.mdp, state_graph(self.mdp.transitions)
-
-        def steps(graph: Any, origins: NDArray[np.bool_]) -> NDArray[np.float64]:
-            return dijkstra(graph, indices=np.flatnonzero(origins), unweighted=True, min_only=True)
-
-        visited = self.counts.reshape(-1, mdp.n_states).any(axis=0)
-        reached = np.isfinite(steps(graph, visited))
-        source, target = graph.nonzero()
-        source, target = source[reached[source]], target[reached[source]]
-        by_state = len(shape) == 1
-        if by_state:  # a state's own reward is the same for all its actions
-            entries = np.bincount(target, minlength=mdp.n_states) > 0
-        else:
-            entries = reached[:, None] & mdp.choosable
-
-        shift = None
-        to_the_end = steps(graph.T, mdp.terminal)
-        if np.array_equal(to_the_end[source], to_the_end[target] + 1):
-            shift = np.ones(shape)  # no choice changes how long the episode lasts
-        elif by_state and mdp.horizon is None:
-            discount = mdp.discount if isinstance(mdp.discount, float) else float(mdp.discount.mean)
-            shift = np.where(mdp.terminal, 1, 1 - discount)  # adds 1 to every value
-        return Sight(entries, shift)
+        return sight_from(self.mdp, self.counts.reshape(-1, self.mdp.n_states).any(axis=0), shape)
 
     def free_scale(self) -> str | None:
         anchored = self.offset is not None and np.any(self.offset)
@@ -195,3 +186,24 @@ class Choices(Evidence):
             )
         known = {k: float(v) for k, v in vars(self.agent).items() if isinstance(v, Real)}
         return Record(arrays, {"agent": type(self.agent).__name__, "known": known})
+
+
+class ListedChoices(Choices):
+    """Choices whose terms are a list, each shared by decisions that are alike."""
+
+    @property
+    @abstractmethod
+    def _layout(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each term's cell of the counts, and each decision's term."""
+
+    def repeats(self) -> NDArray[np.float64]:
+        return np.bincount(self._layout[1]) * 1.0
+
+    def tally(self) -> sparse.csr_array | None:
+        return self._by_episode(self._layout[1], len(self._layout[0]))
+
+    def term_of_decision(self) -> NDArray[np.int64]:
+        return self._layout[1]
+
+    def state_of_term(self) -> NDArray[np.int64]:
+        return self._layout[0] % self.mdp.n_states

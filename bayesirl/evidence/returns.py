@@ -43,16 +43,19 @@ class Judgement(Evidence):
     def bind(self, mdp: MDP | None, reward: Reward) -> Self:
         bound, episodes, discount = copy(self), self.demos, self.settings["discount"]
         shape = reward.shape(mdp)
+        steps: Any
         if isinstance(episodes, Vectors):
             if not reward.linear:
-                raise ValueError(f"Feature vectors need a LinearReward, not {type(reward)}.")
-            steps = step_payments(episodes, reward.parameter_shape(mdp))
+                raise ValueError(
+                    f"Feature vectors need a LinearReward, not {type(reward).__name__}."
+                )
+            steps, tabular = step_payments(episodes, reward.parameter_shape(mdp)), False
         else:
             check_whole(episodes, mdp)
-            steps = step_payments(episodes, reward.need_table(mdp))
+            if tabular := (steps := reward.payments(episodes)) is None:
+                steps = step_payments(episodes, reward.need_table(mdp))
         known = isinstance(discount, float)
         summed = totals(episodes, steps, discount if known else float(discount.mean))
-        tabular = not isinstance(episodes, Vectors)
         bound._of_table = summed if tabular else None
         #: What each episode collects of the parameters or, if not linear in them, of the table.
         bound.design = reward.pull_back(summed) if tabular else summed
@@ -71,8 +74,9 @@ class Judgement(Evidence):
         """Return each episode's return."""
         if "discount" not in scene.unknowns:
             return self._product(jnp.ravel(scene.parameters if self._linear else scene.reward))
-        vectors = isinstance(self.demos, Vectors)
-        paid = self._product(jnp.ravel(scene.parameters if vectors else scene.reward))
+        paid = self._product(
+            jnp.ravel(scene.parameters if self._of_table is None else scene.reward)
+        )
         paid *= scene.unknowns["discount"] ** self.demos.step_of_row.astype(float)
         return jax.ops.segment_sum(paid, self.demos.episode_of_row, len(self.demos))
 

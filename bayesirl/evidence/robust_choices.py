@@ -18,12 +18,12 @@ from bayesirl.checks import number_or_prior
 from bayesirl.compiler import unshared
 from bayesirl.demonstrations import Demonstrations
 from bayesirl.evidence.base import Record, Scene
-from bayesirl.evidence.choices import Choices
+from bayesirl.evidence.choices import ListedChoices
 from bayesirl.evidence.product import Product
 from bayesirl.mdp import MDP
 
 
-class RobustChoices(Choices):
+class RobustChoices(ListedChoices):
     """Like `Choices`, but each step or episode is reliable only with some probability.
 
     An unreliable one has rationality 0: its actions are uniformly random (after Zheng, Liu & Ni,
@@ -86,16 +86,10 @@ class RobustChoices(Choices):
         return jnp.logaddexp(jnp.log(share) + reliable, jnp.log1p(-share) + by_chance + probe)
 
     def repeats(self) -> NDArray[np.float64]:
-        return np.bincount(self._layout[1]) * 1.0 if self.stepwise else np.ones(len(self.demos))
+        return super().repeats() if self.stepwise else np.ones(len(self.demos))
 
     def tally(self) -> sparse.csr_array | None:
-        return self._by_episode(self._layout[1], len(self._layout[0])) if self.stepwise else None
-
-    def term_of_decision(self) -> NDArray[np.int64]:
-        return self._layout[1]
-
-    def state_of_term(self) -> NDArray[np.int64]:
-        return self._layout[0] % self.mdp.n_states
+        return super().tally() if self.stepwise else None
 
     def finding(self, sums: NDArray[np.float64]) -> tuple[tuple[str, ...], NDArray[np.float64]]:
         chance = sums / self.repeats()
@@ -103,7 +97,6 @@ class RobustChoices(Choices):
 
     @cached_property
     def _layout(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Each term's cell of the counts, and each decision's term."""
         cells = self._cells()
         if self._pooled:
             return np.unique(cells, return_inverse=True)

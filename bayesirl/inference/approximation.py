@@ -5,7 +5,6 @@ from scipy.special import logsumexp
 
 from bayesirl.inference.outcome import Outcome
 from bayesirl.inference.size import affordable
-from bayesirl.inference.starts import undiscounted
 from bayesirl.inference.target import Target, Vector
 
 RELIABLE_K = 0.7  # Yao, Vehtari, Simpson & Gelman (2018)
@@ -19,7 +18,7 @@ def gaussian_outcome(
     points = mean + noise @ root.T
     outcome = Outcome(method, target, points[None], attrs={"approximate": 1})
     note = "This is a Gaussian approximation to the posterior, in unconstrained parameters"
-    if not affordable(target, draws) and not undiscounted(target):
+    if not affordable(target, draws) and not target.forbids:
         outcome.notes.append(f"{note}. Its Pareto k is left out: it needs a solve for each draw.")
         return outcome
     found = target.gather(points, "log_prior", "log_likelihood")

@@ -14,7 +14,6 @@ from bayesirl.inference.curvature import LARGEST_MATRIX
 from bayesirl.inference.kernel import History, Kernel, Leg
 from bayesirl.inference.outcome import Outcome
 from bayesirl.inference.size import reserve
-from bayesirl.inference.starts import undiscounted
 from bayesirl.inference.workers import Crew, cores, join
 
 CHECK_EVERY, RESTARTS = 100, 4
@@ -53,7 +52,8 @@ def run_chains(
                 bar.total += kept * run.stride
                 run.double()
                 worst = (outcome := run.outcome()).worst()
-            outcome.problems += complaints(worst, outcome.stats, walls=undiscounted(target))
+            walls = target.walled or bool(target.forbids)
+            outcome.problems += complaints(worst, outcome.stats, walls=walls)
         except KeyboardInterrupt:
             if not run.parts:
                 raise

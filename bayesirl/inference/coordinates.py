@@ -38,7 +38,7 @@ class Block:
 
     @classmethod
     def of(cls, site: Site, start: int, space: Space) -> Block:
-        support, shape = _support(site["fn"]), shape_of(site)
+        support, shape = support_of(site["fn"]), shape_of(site)
         kind: Kind = "other"
         if support.is_discrete:
             kind = "discrete"
@@ -58,7 +58,7 @@ class Block:
 
     def place(self, prior: Any, x: Array, space: Space) -> tuple[Array, Array]:
         """Return the site's value, and the log prior density of its coordinates."""
-        x, support = x[self.span].reshape(self.shape), _support(prior)
+        x, support = x[self.span].reshape(self.shape), support_of(prior)
         jacobian: Any = 0.0
         if self.kind == "discrete":  # a whole number is the floor of a uniformly spread coordinate
             lowest = 0 if space == "own" else getattr(support, "lower_bound", 0)
@@ -100,7 +100,8 @@ def box_bounds(blocks: list[Block]) -> NDArray[np.float64]:
     return np.repeat(limits, [prod(block.shape) for block in blocks], axis=0)
 
 
-def _support(prior: Any) -> Any:
+def support_of(prior: Any) -> Any:
+    """Return the support of one event of a prior's core."""
     support = prior.support
     while isinstance(support, constraints.independent):
         support = support.base_constraint

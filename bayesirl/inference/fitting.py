@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from bayesirl.checks import whole_number
+from bayesirl.inference.bounce import Bounce
 from bayesirl.inference.chains import run_chains
 from bayesirl.inference.convergence import ConvergenceWarning
 from bayesirl.inference.kernel import UnsuitableError
@@ -24,7 +25,7 @@ from bayesirl.inference.policywalk import PolicyWalk
 from bayesirl.inference.result import build_result
 from bayesirl.inference.size import reserve_planning
 from bayesirl.inference.smc import fit_smc
-from bayesirl.inference.starts import PRIOR_DRAWS, prior_mass_removed, undiscounted
+from bayesirl.inference.starts import PRIOR_DRAWS, prior_mass_removed
 from bayesirl.inference.target import Target, counting
 from bayesirl.inference.value_hmc import ValueHmc
 from bayesirl.inference.value_space import ValueSpace
@@ -125,7 +126,7 @@ def fit_quietly(
             settings = _taken_by(_OTHERS[method], options)
             with counting(method, show=progress and "progress" not in settings):
                 outcome = _OTHERS[method](model, rng, **settings)
-        if undiscounted(outcome.target):
+        if outcome.target.forbids:
             _report_truncation(outcome, rng)
         return build_result(outcome, seed)
 
@@ -158,6 +159,8 @@ def _fastest_exact(target: Target, rng: np.random.Generator, options: dict[str, 
     for kind, kernel in _LABELLED.items():
         if isinstance(getattr(target.model, "reward", None), kind):
             return run_chains(kernel(target), rng, **options)
+    if target.walled:
+        return run_chains(Bounce.of(target.model) or PolicyWalk(target), rng, **options)
     if space := ValueSpace.of(target):
         with suppress(UnsuitableError):
             outcome = run_chains(ValueHmc(space), rng, **options)
@@ -176,8 +179,8 @@ def _taken_by(function: Callable[..., Any], options: dict[str, Any]) -> dict[str
 
 
 def _report_truncation(outcome: Outcome, rng: np.random.Generator) -> None:
-    note = "With discount 1, rewards with unbounded values have zero density"
     target = outcome.target
+    note = str(target.forbids)
     if not any(block.improper for block in target.blocks):
         one = target.model.one_component()  # type: ignore[union-attr]
         free = target if one is target.model and target.space == "free" else Target(one)

@@ -25,6 +25,7 @@ def fit_laplace(
     """Draw from the Gaussian whose precision is the curvature at the mode."""
     target = Target(model)
     target.need_gradient("laplace")
+    target.need_room("laplace")
     reserve(target, draws=whole_number("draws", draws), matrices=6)
     refuse_plainly_improper(target)
     summit = find_mode(target.guide(), rng, None, starts, iterations)

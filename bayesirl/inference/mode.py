@@ -5,14 +5,17 @@ from typing import Any
 import numpy as np
 
 from bayesirl.checks import whole_number
+from bayesirl.evidence.margins import Margins
 from bayesirl.inference.climbing import Density, Summit, climb
 from bayesirl.inference.coordinates import EDGE, Block, box_bounds, into_box
 from bayesirl.inference.curvature import LARGEST_MATRIX, covariance_root, narrow_hessian, whitening
+from bayesirl.inference.exact_modes import exact_mode
 from bayesirl.inference.flatness import free_direction, plainly_free
 from bayesirl.inference.labels.starts import grouped_starts
 from bayesirl.inference.outcome import Outcome
 from bayesirl.inference.starts import feasible
 from bayesirl.inference.target import Target, Vector
+from bayesirl.inference.walls import Walls
 
 LARGEST_WITH_ERRORS = 200  # coordinates
 ROUGH_FIRST = 200  # coordinates, above which only the best of several rough climbs is finished
@@ -29,6 +32,10 @@ def fit_map(
     iterations: int = ITERATIONS,
 ) -> Outcome:
     """Find the mode in the user's own parameters, or with `jacobian` in unconstrained ones."""
+    if not jacobian and (exact := exact_mode(model)):
+        outcome = _at(exact.target, exact.x)
+        outcome.attrs["solver"] = exact.solver
+        return _with_free(outcome, plainly_free(exact.target))
     target = Target(model, "free" if jacobian else "box")
     target.need_gradient("map")
     bounds = None if jacobian else box_bounds(target.blocks)
@@ -37,7 +44,12 @@ def fit_map(
     # Blind to scale, a density may rise all the way to the zero reward, which has no direction.
     blind = target.model is not None and target.model.scale_free
     pulled = blind and not any(block.improper for block in target.blocks)
-    summit = find_mode(target.guide(PULL) if pulled else target, rng, bounds, starts, iterations)
+    if target.walled:
+        summit = _on_walls(target, rng, bounds, iterations)
+    else:
+        summit = find_mode(
+            target.guide(PULL) if pulled else target, rng, bounds, starts, iterations
+        )
     if not jacobian:
         _refuse_poles(target, summit.x)
 
@@ -49,15 +61,44 @@ def fit_map(
         free = free or free_direction(target, x, hessian)
     x, root = (x, None) if hessian is None or free else polish(target, x, hessian, bounds)
 
-    outcome = Outcome("map", target, x[None, None], problems=unsettled(summit))
+    errors = None if root is None else _standard_errors(target, x, root)
+    outcome = _at(target, x)
+    outcome.problems, outcome.standard_errors = unsettled(summit), errors
     outcome.attrs["iterations"] = summit.iterations
-    if root is not None:
-        outcome.standard_errors = _standard_errors(target, x, root)
-    found = target.evaluate(x)
-    outcome.sites = {name: np.array(value)[None] for name, value in found.sites.items()}
-    outcome.stats["lp"] = np.reshape(target(x)[0], (1, 1))
     if jacobian:
         outcome.notes.append("This is the mode of the unconstrained parameters.")
+    return _with_free(outcome, free)
+
+
+def _at(target: Target, x: Vector) -> Outcome:
+    found = target.evaluate(x)
+    outcome = Outcome("map", target, x[None, None])
+    outcome.sites = {name: np.array(value)[None] for name, value in found.sites.items()}
+    outcome.stats["lp"] = np.reshape(
+        np.asarray(found.log_prior) + np.asarray(found.log_likelihood), (1, 1)
+    )
+    if target.model and any(isinstance(e, Margins) for e in target.model.evidence.values()):
+        reward = outcome.sites.get("reward", np.arange(2))
+        if np.ptp(reward) < 1e-5 * max(np.abs(reward).max(), 1):
+            outcome.notes.append(
+                "This reward is the same everywhere, so it tells no policy from another. A weaker "
+                "penalty, a prior that excludes it, or the posterior mean avoids that."
+            )
+    return outcome
+
+
+def _on_walls(
+    target: Target, rng: np.random.Generator, bounds: Vector | None, iterations: int
+) -> Summit:
+    start = Walls(Target(target.function), rng).inside(rng)
+    start = start if bounds is None else into_box(target.blocks, start)
+    summit = Walls(target, rng).climb(start, bounds, whole_number("iterations", iterations))
+    # Its last step may end just outside.
+    backed = (summit.x + share * (start - summit.x) for share in (0, *10.0 ** np.arange(-8, 1)))
+    return summit._replace(x=next((x for x in backed if np.isfinite(target(x)[0])), start))
+
+
+def _with_free(outcome: Outcome, free: str | None) -> Outcome:
     if free:
         outcome.problems.append(
             f"The answer is not unique: under a flat prior, {free}. "

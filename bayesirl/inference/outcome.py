@@ -56,6 +56,8 @@ class Outcome:
         """Return the sites' values at each row, less derived ones that would be too large."""
         if self.sites is None:
             target, needed = self.target, self._parameters()
+            if target.model and "features" not in target.model.reward.constants():
+                needed.append("reward")  # which nothing in the result could give back
             sizes = {name: len(self.rows) * s.size for name, s in target.shapes.sites.items()}
             kept = [name for name, size in sizes.items() if name in needed or size <= MOST_ENTRIES]
             self.sites = target.gather(self.rows, sites=[*filter(self._shown, kept)])["sites"]
@@ -76,7 +78,8 @@ class Outcome:
 
         A mixture is judged by what its owners follow, which no order of components can change.
         """
-        sites, auxiliary = self.find_sites(), getattr(self._reward, "auxiliary", ())
+        sites, model = self.find_sites(), self.target.model
+        auxiliary = (*model.reward.auxiliary, *model.form.auxiliary) if model else ()
         judged = {name: sites[name] for name in self._parameters() if name not in auxiliary}
         if self.alignment and (labels := self.alignment.labels) is not None:
             some = labels[:, :: -(-labels.shape[1] // OWNERS_JUDGED)]

@@ -28,10 +28,15 @@ class _State(NamedTuple):
 class _Tuning(NamedTuple):
     root: Vector | None  # None on a grid
     rounds: int  # of `MOVES` proposals, between one draw and the next
+    chances: Vector | None  # cumulative, if one coordinate moves at a time
+    reach: Vector | None = None  # then each one's standard deviation, given the others
 
 
 class PolicyWalk(Kernel):
-    """Gaussian proposals shaped like the posterior, or the paper's steps along a `grid`."""
+    """Gaussian proposals shaped like the posterior, or the paper's steps along a `grid`.
+
+    On a grid, or for a model with a `focus`, it moves one coordinate at a time.
+    """
 
     method = "policywalk"
     warmup = 500
@@ -56,9 +61,10 @@ class PolicyWalk(Kernel):
         size = self.target.size
         if self.grid:
             points = np.array([self._nearest_node(point, rng) for point in points])
-        step = np.float64(self.grid or 2.38 / size**0.5)
+        tuning = _Tuning(None, -(-2 * size // MOVES), self._chances())
+        step = np.float64(self.grid or self._step(tuning))
         states = [_State(x, self.target.cold, np.float64(self.target(x)[0]), step) for x in points]
-        return states, _Tuning(None if self.grid else root, -(-2 * size // MOVES))
+        return states, tuning if self.grid else _shaped(tuning, root)
 
     def advance(self, state: _State, tuning: _Tuning, leg: Leg, device: Any) -> tuple[Any, History]:
         return one_chain(
@@ -70,15 +76,25 @@ class PolicyWalk(Kernel):
     ) -> tuple[list[_State], _Tuning]:
         if tuning.root is None:  # a walk needs the square of a distance in steps to cover it
             steps = history["point"].var(axis=1).max() / self.grid**2
-            return states, _Tuning(
-                None, int(np.ceil(self.target.size * np.clip(steps, 2, 400) / MOVES))
-            )
+            rounds = int(np.ceil(self.target.size * np.clip(steps, 2, 400) / MOVES))
+            return states, tuning._replace(rounds=rounds)
         if last:
             step = np.float64(settled_step(history))
             return [state._replace(step_size=step) for state in states], tuning
-        step = np.float64(2.38 / self.target.size**0.5)
-        tuning = tuning._replace(root=refit(tuning.root, history["point"]))
+        step, tuning = self._step(tuning), _shaped(tuning, refit(tuning.root, history["point"]))
         return [state._replace(step_size=step) for state in states], tuning
+
+    def _step(self, tuning: _Tuning) -> np.float64:
+        return np.float64(2.38 / (self.target.size if tuning.chances is None else 1) ** 0.5)
+
+    def _chances(self) -> Vector | None:
+        focus, chances = getattr(self.target.model, "focus", None), np.ones(self.target.size)
+        if focus is None and not self.grid:
+            return None
+        for block in self.target.blocks:
+            if focus is not None and block.shape == focus.shape:
+                chances[block.span] = focus.ravel() / focus.mean()
+        return np.cumsum(chances) / chances.sum()
 
     def _nearest_node(self, point: Vector, rng: np.random.Generator) -> Vector:
         sites = self.free.evaluate(point).sites
@@ -92,16 +108,22 @@ class PolicyWalk(Kernel):
         raise ValueError(f"No multiple of grid={self.grid} has any density. Use a finer grid.")
 
 
+def _shaped(tuning: _Tuning, root: Vector) -> _Tuning:
+    if tuning.chances is None or root.ndim == 1:
+        return tuning._replace(root=root)
+    return tuning._replace(root=root, reach=1 / np.linalg.norm(np.linalg.inv(root), axis=0))
+
+
 @compiled
 def _advance(program: Program, state: _State, tuning: _Tuning, leg: Leg) -> Any:
-    size = len(state.point)
+    size, shape = len(state.point), tuning.root if tuning.reach is None else tuning.reach
 
     def move(state: _State, noise: tuple[Array, Array]) -> tuple[_State, Any]:
         direction, threshold = noise
         if tuning.root is None:
             point = state.step_size * (jnp.round(state.point / state.step_size) + direction)
         else:
-            point = state.point + state.step_size * colour(tuning.root, direction)
+            point = state.point + state.step_size * colour(shape, direction)
         found = program(point, state.values)
         rise = (
             jnp.where(jnp.isfinite(found.log_density), found.log_density, -jnp.inf)
@@ -114,11 +136,13 @@ def _advance(program: Program, state: _State, tuning: _Tuning, leg: Leg) -> Any:
     def transition(state: _State, n: Array) -> tuple[_State, dict[str, Array]]:
         def one_round(turn: Array, carried: tuple[_State, Array, Array]) -> Any:
             step_key, accept_key = jax.random.split(jax.random.fold_in(leg.key(n), turn))
-            if tuning.root is None:
-                choice = jax.random.randint(step_key, (MOVES, 1), 0, 2 * size)
-                directions = (choice // 2 == jnp.arange(size)) * (choice % 2 * 2.0 - 1)
-            else:
+            if tuning.chances is None:
                 directions = jax.random.normal(step_key, (MOVES, size))
+            else:
+                which, far = jax.random.uniform(step_key, (2, MOVES, 1), minval=1e-15)
+                moved = (which > tuning.chances[:-1]).sum(axis=1, keepdims=True)
+                far = jnp.sign(far - 0.5) if tuning.root is None else jax.scipy.special.ndtri(far)
+                directions = (moved == jnp.arange(size)) * far
             thresholds = -jax.random.exponential(accept_key, (MOVES,))
             state, record = jax.lax.scan(move, carried[0], (directions, thresholds))
             rates, unsolved = record
@@ -127,10 +151,9 @@ def _advance(program: Program, state: _State, tuning: _Tuning, leg: Leg) -> Any:
         state, rate, unsolved = jax.lax.fori_loop(0, tuning.rounds, one_round, (state, 0.0, False))
         row = {"point": state.point, "lp": state.log_density, "acceptance_rate": rate}
         row |= {"step_size": state.step_size, "unsolved": unsolved}
-        if (
-            tuning.root is not None
-        ):  # the best rate falls from 0.44 to 0.23 as coordinates are added
-            miss = rate - 0.234 - 0.2 / size
+        if tuning.root is not None:
+            # The best rate falls from 0.44 to 0.23 as more coordinates move together.
+            miss = rate - 0.234 - 0.2 / (size if tuning.chances is None else 1)
             state = state._replace(step_size=state.step_size * jnp.exp(2 * leg.gain(n) * miss))
         return state, row
 

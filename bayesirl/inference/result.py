@@ -66,6 +66,8 @@ def build_result(outcome: Outcome, seed: int) -> xr.DataTree:
         "notes": json.dumps(notes),
         "problems": json.dumps(outcome.problems),
     }
+    if model:
+        attrs["auxiliary"] = " ".join([*model.reward.auxiliary, *model.form.auxiliary])
     if model and model.direction:
         attrs |= {"direction": model.direction, "scale_free": int(model.scale_free)}
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs | outcome.attrs), **groups})

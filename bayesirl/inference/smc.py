@@ -68,6 +68,7 @@ def _temper(
 ) -> tuple[Vector, Vector, float]:
     parts = _densities(target, x)
     if not np.isfinite(parts[:, 1]).any():
+        target.need_room("smc")
         feasible(target, rng)  # which explains the usual causes
         raise ValueError(
             "No draw of the prior has any density. Ask for more, or use method='nuts'."

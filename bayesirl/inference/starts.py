@@ -20,6 +20,7 @@ from bayesirl.inference.curvature import LARGEST_MATRIX, whitening
 from bayesirl.inference.flatness import free_direction, refuse_improper, refuse_plainly_improper
 from bayesirl.inference.program import Program
 from bayesirl.inference.target import Target, Vector
+from bayesirl.inference.walls import Walls
 from bayesirl.several.base import is_scoped
 from bayesirl.sites import TRACING, is_latent
 
@@ -34,6 +35,8 @@ class Start(NamedTuple):
 def settle(target: Target, chains: int, rng: np.random.Generator) -> Start:
     """Scatter chains around the modes that they climb to from random points."""
     refuse_plainly_improper(target)
+    if target.walled:
+        return _within_walls(target, chains, rng)
     points = np.array([feasible(target, rng) for _ in range(chains)])
     if (guide := target.guide()).no_gradient:
         return Start(points, identity(target.size))
@@ -50,6 +53,28 @@ def settle(target: Target, chains: int, rng: np.random.Generator) -> Start:
         mode = mode if held.any() else climb(guide, mode).x
         refuse_improper(free_direction(guide, mode))
     return start
+
+
+def _within_walls(target: Target, chains: int, rng: np.random.Generator) -> Start:
+    """A mode lies on the walls, often in a corner, so start around their centre instead."""
+    if any(block.improper for block in target.blocks):
+        refuse_improper("the rewards that make a policy optimal go on for ever")
+    walls = Walls(target, rng)
+    low, high = np.quantile(prior_draws(target, PRIOR_DRAWS, rng), [0.16, 0.84], axis=0)
+    centre, root = walls.centre(walls.inside(rng), (high - low) / 2 + 1e-9)
+    points = np.tile(centre, (chains, 1))
+    _scatter(target, points, root, rng)
+    if not np.isfinite(target(points[0])[0]):
+        raise ValueError("No reward that the prior allows meets the hard constraints.")
+    return Start(points, root)
+
+
+def _scatter(density: Density, points: Vector, root: Vector, rng: np.random.Generator) -> None:
+    for point in points:
+        step, floor = root @ rng.normal(size=len(point)), density(point)[0] - 20 - 2 * len(point)
+        point += next(
+            (s * step for s in 0.5 ** np.arange(20) if density(point + s * step)[0] > floor), 0
+        )
 
 
 def around_modes(
@@ -75,13 +100,8 @@ def around_modes(
     modes = modes if alike is None else np.array([alike(mode, best) for mode in modes])
     # A mode this far down is a trap. Closer ones are kept, for R-hat to expose if chains stay.
     modes[heights < heights.max() - 20 - len(best)] = best
-    if (root := rough_root(shape or density, best, smooth=smooth)).ndim == 1:
-        return Start(modes, root), best
-    for mode in modes:
-        step, floor = root @ rng.normal(size=len(mode)), density(mode)[0] - 20 - 2 * len(mode)
-        mode += next(
-            (s * step for s in 0.5 ** np.arange(20) if density(mode + s * step)[0] > floor), 0
-        )
+    if (root := rough_root(shape or density, best, smooth=smooth)).ndim == 2:
+        _scatter(density, modes, root, rng)
     return Start(modes, root), best
 
 
@@ -114,21 +134,15 @@ def feasible(target: Target, rng: np.random.Generator, spread: float = 2.0) -> V
         if np.isfinite(target(x)[0]):
             return x
         solved |= bool(target.evaluate(x).solved)
-    if not solved and undiscounted(target):
+    if not solved and target.forbids:
         raise ValueError(
-            "With discount 1, no reward that the prior allows has finite values, so no prior mass "
-            "remains. Use a discount below 1, a horizon, or a prior that allows negative rewards."
+            f"{target.forbids}, and the prior allows no others, so no prior mass remains. Use a "
+            "prior that allows negative rewards or, in an MDP, a discount below 1 or a horizon."
         )
     raise ValueError(
         "The log density or its gradient is NaN or infinite at every point tried. Check the prior: "
         "scales must be positive, and a function must return finite numbers."
     )
-
-
-def undiscounted(target: Target) -> bool:
-    """Whether some rewards have no finite values, and so have zero density."""
-    pieces = target.model.evidence.values() if target.model else ()
-    return any(p.mdp is not None and p.mdp.undiscounted for p in pieces) and bool(target.cold)
 
 
 def prior_mass_removed(target: Target, rng: np.random.Generator) -> float:

@@ -65,8 +65,15 @@ class Target:
         self.no_gradient = next(
             (f"{b.name!r} is discrete" for b in self.blocks if b.kind == "discrete"), None
         )
-        for piece in self.model.evidence.values() if self.model else ():
+        pieces = self.model.evidence.values() if self.model else ()
+        for piece in pieces:
             self.no_gradient = self.no_gradient or piece.no_gradient()
+        #: Whether the evidence has hard constraints.
+        self.walled = any(piece.walled for piece in pieces)
+        #: Why some rewards have zero density, beyond those.
+        self.forbids = next(filter(None, (piece.forbids for piece in pieces)), None)
+        if self.cold and any(p.mdp is not None and p.mdp.undiscounted for p in pieces):
+            self.forbids = "With discount 1, rewards with unbounded values have zero density"
         try:
             self.program = Program.trace(self._evaluate, np.zeros(self.size), self.cold)
         except (ValueError, NotImplementedError) as error:
@@ -124,6 +131,14 @@ class Target:
             raise ValueError(
                 f"{method!r} needs the model's gradient, but {self.no_gradient}. "
                 "Use method='policywalk' or 'smc', which need none."
+            )
+
+    def need_room(self, method: str) -> None:
+        """Refuse a backend that cannot keep within hard constraints, if there are any."""
+        if self.walled:
+            raise ValueError(
+                f"{method!r} cannot keep within this model's hard constraints. The default method "
+                "can, as can 'nuts', 'policywalk' and 'map'."
             )
 
     def run(self, x: Array, planner: Planner) -> Evaluation:

@@ -79,7 +79,7 @@ class ValueSpace:
             return None
         (piece,) = model.evidence.values()
         mdp = piece.mdp
-        if mdp is None or mdp.undiscounted:
+        if mdp is None or mdp.undiscounted or not piece.steerable:
             return None
         world = dynamics_of(mdp)
         blocks = [b for b in target.blocks if b.shape == model.reward.shape(mdp)]
@@ -127,14 +127,15 @@ class ValueSpace:
 
         ends = {"real": (0.0, 1.0), "half-line": (-FAR, 0.0), "interval": (-FAR, FAR)}[kind]
         (base, problems), (top, _) = map(reward_at, ends)
+        if [isinstance(p.backup, HardMax | SoftMax) for p in problems.values()] != [True]:
+            raise NotImplementedError("value space needs one hard or soft max")
         ((name, problem),) = problems.items()
-        if not isinstance(problem.backup, HardMax | SoftMax):
-            raise NotImplementedError("value space needs a hard or soft max")
         # Values are measured in the prior's own scale, so a scale * noise prior stays non-centred.
         stretch = top - base
         unit = jnp.sqrt(jnp.mean(stretch**2))
         least = unit * softness.choice
-        backup = SoftMax(jnp.maximum(getattr(problem.backup, "temperature", 0), least))
+        soft = problem.backup if isinstance(problem.backup, SoftMax) else SoftMax(0.0)
+        backup = replace(soft, temperature=jnp.maximum(soft.temperature, least))
         given = unit * y[span].reshape(self.block.shape)
         v, extra, weights = _read_off(replace(problem, backup=backup), given)
         share = extra / stretch  # of the way from `base` to `top`

@@ -20,6 +20,7 @@ def fit_vi(
     """Maximise the evidence lower bound, from the curvature at a mode."""
     target = Target(model)
     target.need_gradient("vi")
+    target.need_room("vi")
     reserve(target, draws=whole_number("draws", draws), matrices=8)
     iterations = whole_number("iterations", iterations)
     (mean,), root = settle(target, 1, rng)

@@ -4,7 +4,7 @@ Inside this package arrays put actions first, ``[action, state]``, so that the l
 that vector instructions run along. `plan` and `occupancy` speak ``[state, action]``.
 """
 
-from bayesirl.planning.backups import Backup, Follow, HardMax, SoftMax
+from bayesirl.planning.backups import Backup, Follow, HardMax, SoftMax, Wishful
 from bayesirl.planning.bellman import Problem, Solution
 from bayesirl.planning.payoff import Payoff
 from bayesirl.planning.plan import Plan, occupancy, plan, pose
@@ -19,6 +19,7 @@ __all__ = [
     "Problem",
     "SoftMax",
     "Solution",
+    "Wishful",
     "occupancy",
     "plan",
     "pose",

@@ -62,6 +62,22 @@ class SoftMax(Backup):
 
 @register_dataclass
 @dataclass(frozen=True)
+class Wishful(SoftMax):
+    """Soft over successors too, as if luck could be chosen (Ziebart et al., 2008)."""
+
+    def anticipate(self, moves: Moves, ahead: Array) -> Array:
+        possible = moves.probability > 0
+        best = jax.lax.stop_gradient(jnp.where(possible, ahead, -jnp.inf).max(axis=0))
+        own, extra = best[:, : moves.n_states], best[:, moves.n_states :]
+        best = own.at[:, moves.spilled_from].max(extra)
+        best = jnp.where(unused := jnp.isneginf(best), 0, best)
+        by_page = jnp.concatenate([best, best[:, moves.spilled_from]], axis=1)
+        odds = jnp.exp(jnp.where(possible, ahead - by_page, 0) / self.temperature)
+        return best + self.temperature * jnp.log(moves.expect(odds) + unused)
+
+
+@register_dataclass
+@dataclass(frozen=True)
 class Follow(Backup):
     """No choice at all: evaluate a given policy."""
 

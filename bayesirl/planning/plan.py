@@ -16,6 +16,7 @@ from bayesirl.mdp import MDP, SUM_TOLERANCE
 from bayesirl.planning.backups import Backup, Follow, HardMax, SoftMax
 from bayesirl.planning.bellman import Problem
 from bayesirl.planning.dynamics import dynamics_of
+from bayesirl.planning.flows import Flows, flows
 from bayesirl.planning.payoff import Payoff, known_reward
 
 
@@ -88,10 +89,16 @@ def occupancy(mdp: MDP, policy: ArrayLike) -> Float[Array, " state"]:
     >>> occupancy(mdp, [[1], [1]])
     array([1., 1.])
     """
-    table: Any = policy if _is_traced(policy) else _known_policy(mdp, policy)
-    backup = Follow(table.swapaxes(-1, -2))
+    found = flows_of(mdp, policy)
+    return found.choices.reshape(-1, mdp.n_states).sum(axis=0) + found.endings
+
+
+def flows_of(mdp: MDP, policy: ArrayLike, start: Any = None) -> Flows:
+    """Return the `flows` of a ``[state, action]`` policy, by default from ``mdp.initial``."""
+    table: Any = policy if _is_traced(policy) else known_policy(mdp, policy)
+    start = unshared(mdp.initial if start is None else start)
     # A reward of 1 makes the values finite exactly when the visits are.
-    return _evaluate(_visits, mdp, np.ones(mdp.n_states), backup, None, unshared(mdp.initial))[0]
+    return _evaluate(flows, mdp, np.ones(mdp.n_states), Follow(table.swapaxes(-1, -2)), None, start)
 
 
 def pose(mdp: MDP, payoff: Payoff, backup: Backup, discount: Any = None) -> Problem:
@@ -115,19 +122,7 @@ def _plan(problem: Problem) -> Plan:
     return Plan(q.swapaxes(-1, -2), v * spoil, policy.swapaxes(-1, -2) * spoil, converged)
 
 
-def _visits(problem: Problem, initial: Array) -> tuple[Array, Array]:
-    def value(reward: Array) -> tuple[Array, Array]:
-        payoff = Payoff(reward[None], reward)
-        _, v, converged = Problem(
-            problem.dynamics, payoff, problem.discount, problem.backup
-        ).solve()
-        return initial @ (v if problem.dynamics.horizon is None else v[0]), converged
-
-    visits, converged = jax.grad(value, has_aux=True)(jnp.asarray(problem.payoff.final))
-    return jnp.where(converged, visits, jnp.nan), converged
-
-
-_EAGER: dict[Callable[..., Any], Callable[..., Any]] = {f: compiled(f) for f in (_plan, _visits)}
+_EAGER: dict[Callable[..., Any], Callable[..., Any]] = {f: compiled(f) for f in (_plan, flows)}
 
 
 def _evaluate(
@@ -173,7 +168,8 @@ def _known(name: str, value: Any, high: float) -> float:
     return number
 
 
-def _known_policy(mdp: MDP, policy: Any) -> Any:
+def known_policy(mdp: MDP, policy: Any) -> Any:
+    """Check ``[state, action]`` probabilities, which under a horizon may have a step axis."""
     table = finite_array("policy", policy)
     shape = (mdp.n_states, mdp.n_actions)
     if table.shape not in (shape, (mdp.horizon, *shape)):
@@ -186,4 +182,4 @@ def _known_policy(mdp: MDP, policy: Any) -> Any:
             f"In state {mdp.states[place[-1]]!r} the policy is {table[place]}. "
             "Give probabilities that sum to 1 over the available actions."
         )
-    return table / np.where(mdp.terminal, 1, totals)[..., None]
+    return table * mdp.available / np.where(mdp.terminal, 1, totals)[..., None]

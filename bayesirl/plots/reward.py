@@ -13,7 +13,7 @@ from bayesirl.analysis.table import interval_ends
 from bayesirl.checks import finite_array
 from bayesirl.plots import canvas
 from bayesirl.plots.scales import Scale, rescaled, scale_for, variable_of
-from bayesirl.storage import checked_result
+from bayesirl.storage import checked_result, constant
 
 Draws = NDArray[np.float64]
 
@@ -68,7 +68,7 @@ def plot_reward(
     >>> plot_reward(idata, true_reward)[0].figure.savefig("reward.png")  # doctest: +SKIP
     """
     idata = components_in_use(checked_result(idata))
-    names = {*idata["posterior"].data_vars, *["reward"] * ("constant_data" in idata)}
+    names = {*idata["posterior"].data_vars, *["reward"] * (constant(idata, "features") is not None)}
     defaults = [name for name in ("reward", "weights", "subgoal_shares") if name in names]
     var_name = var_name or [*defaults, "reward"][0]
     variable, scale = variable_of(idata, var_name), scale_for(idata, var_name, scale)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from copy import copy
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from numpyro import handlers
 
 from bayesirl.evidence import Evidence, Planner
 from bayesirl.mdp import MDP
+from bayesirl.priors import Prior
 from bayesirl.rewards import Draw, Reward
 
 #: Gives one evidence's log probabilities, by its name, under each of a batch of rewards.
@@ -25,8 +27,6 @@ class Several(Reward):
 
     axis = "component"
     members: Sequence[Hashable]  # the labels along that axis
-    #: Sites that only parametrise others. Summaries and diagnostics pass over them.
-    auxiliary: tuple[str, ...] = ()
     #: The axes of its own sites.
     site_axes: Mapping[str, tuple[str, ...]] = {}
 
@@ -38,6 +38,11 @@ class Several(Reward):
             )
         self.base, self.prior, self.site = reward, reward.prior, reward.site
         self.axes = (self.axis, *reward.axes)
+
+    def with_prior(self, prior: Prior) -> Self:
+        other = copy(self)
+        other.base, other.prior = self.base.with_prior(prior), prior
+        return other
 
     @abstractmethod
     def bind(self, mdp: MDP | None, evidence: dict[str, Evidence]) -> Self:

@@ -46,11 +46,12 @@ class Hierarchical(Several):
     """
 
     axis = "agent"
-    auxiliary = ("deviations",)
+    auxiliary: tuple[str, ...] = ("deviations",)
     owners: Owners
 
     def __init__(self, reward: Reward, *, spread: Any = None, by: By = "auto") -> None:
         super().__init__(reward)
+        self.auxiliary += tuple(f"population_{name}" for name in reward.auxiliary)
         spread = dist.HalfNormal(1) if spread is None else spread
         self.spread, self.by = number_or_prior("spread", spread, allow_zero=False), checked_by(by)
 
@@ -72,7 +73,7 @@ class Hierarchical(Several):
         spread = self.spread
         spread = spread if isinstance(spread, float) else numpyro.sample("spread", spread)
         prior = dist.Normal().expand((len(self.members), *centre.shape)).to_event()
-        parameters = centre + spread * numpyro.sample("deviations", prior)
+        parameters = centre + spread * self.base.free(mdp) * numpyro.sample("deviations", prior)
         reward = jax.vmap(self.base.table)(numpyro.deterministic(self.site, parameters))
         if self.site != "reward" and reward.size:
             numpyro.deterministic("reward", reward)

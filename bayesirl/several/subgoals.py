@@ -21,7 +21,7 @@ from bayesirl.compiler import compiled, unshared
 from bayesirl.evidence import Choices, Evidence, Planner, Scene
 from bayesirl.mdp import MDP
 from bayesirl.planning.moves import state_graph
-from bayesirl.priors import Flat
+from bayesirl.priors import Flat, Prior
 from bayesirl.rewards import Draw, StateReward
 from bayesirl.several.base import Evaluate, Several
 from bayesirl.several.switching import stepwise
@@ -70,6 +70,9 @@ class Subgoals(Several):
             if not piece.unknowns():  # then the goals need planning for only once
                 bound._planned[name] = bound._plan_once(name, piece)
         return bound
+
+    def with_prior(self, prior: Prior) -> Self:
+        raise TypeError("A subgoal's reward is known, so it has no prior to replace.")
 
     n_states: int
     _planned: dict[str, NDArray[np.float64]]

@@ -7,7 +7,7 @@ import xarray as xr
 
 from bayesirl.inference.labels.alignment import hidden_chances
 from bayesirl.inference.outcome import Outcome
-from bayesirl.several import DPMixture, Several
+from bayesirl.several import DPMixture
 
 DRAWS = 400  # over which other hidden unknowns are averaged
 RARELY = 0.01  # of the draws
@@ -17,8 +17,6 @@ def add_findings(groups: dict[str, xr.Dataset], outcome: Outcome) -> None:
     """Add labels, their probabilities and reliabilities, and report a truncation that binds."""
     target, alignment = outcome.target, outcome.alignment
     model: Any = target.model
-    if isinstance(model.reward, Several):
-        outcome.attrs["auxiliary"] = " ".join(model.reward.auxiliary)
     if alignment and alignment.labels is not None:
         _add_clusters(groups, outcome, alignment, model.reward)
     elif alignment:

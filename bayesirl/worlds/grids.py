@@ -12,8 +12,6 @@ from scipy import sparse
 from bayesirl.checks import finite_array, whole_number
 from bayesirl.mdp import MDP
 
-__all__ = ["FROZEN_LAKES", "chain", "frozen_lake", "gridworld", "map_reward"]
-
 FROZEN_LAKES = {
     4: ("SFFF", "FHFH", "FFFH", "HFFG"),
     8: (
@@ -29,7 +27,7 @@ FROZEN_LAKES = {
 }
 
 _WALL = "#"
-_OFFSETS = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1)}
+_OFFSETS = {"up": (-1, 0), "right": (0, 1), "down": (1, 0), "left": (0, -1), "stay": (0, 0)}
 
 
 def gridworld(
@@ -60,7 +58,7 @@ def gridworld(
     >>> gridworld(["S.G", ".#H"], discount=0.9, slip=0.1)
     MDP(5 states, 4 actions, 2 terminal, discount 0.9)
     """
-    moves = list(_OFFSETS)
+    moves = list(_OFFSETS)[:4]
     return _walk(_cells(text_map), moves, _slipping(slip, 4), discount=discount, horizon=horizon)
 
 
@@ -159,6 +157,14 @@ def chain(
     cells = _cells(["S".ljust(whole_number("n_states", n_states), ".")])
     moves, drift = ["left", "right"], _slipping(slip, 2)
     return _walk(cells, moves, drift, discount=discount, terminal=terminal, horizon=horizon)
+
+
+def windy_square(size: int, wind: float, discount: float) -> MDP:
+    """Build an open square with five actions, each replaced by a random one with chance `wind`."""
+    if not 0 <= wind <= 1:
+        raise ValueError(f"wind is a probability, so it must lie in [0, 1]; got {wind}.")
+    cells = _cells(["." * whole_number("size", size, least=2)] * size)
+    return _walk(cells, list(_OFFSETS), _slipping(0.8 * wind, 5), discount=discount)
 
 
 def _cells(text_map: str | Sequence[str]) -> NDArray[np.str_]:

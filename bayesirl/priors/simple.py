@@ -1,8 +1,4 @@
-"""Priors on rewards.
-
-A prior is any NumPyro distribution that broadcasts to the table, or a function ``prior(shape)``
-that calls `numpyro.sample` and returns the array. Those here are ordinary distributions.
-"""
+"""Priors that treat each entry alike and apart. They are ordinary distributions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,13 +7,11 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array
 from numpy.typing import ArrayLike
-from numpyro.distributions import Laplace, Normal, constraints
+from numpyro.distributions import constraints
 
-__all__ = ["Beta", "Flat", "Gaussian", "Laplace", "Prior", "Uniform"]
+from bayesirl.checks import known_number
 
 Prior = dist.Distribution | Callable[[tuple[int, ...]], Array]
-
-Gaussian = Normal
 
 
 class Flat(dist.ImproperUniform):
@@ -68,6 +62,38 @@ class Beta(dist.TransformedDistribution):
         shape = np.broadcast_shapes(*map(np.shape, (a, b, low, high)))
         stretch = dist.transforms.AffineTransform(low, high - low, constraints.unit_interval)
         super().__init__(dist.Beta(a, b).expand(shape), stretch)
+
+
+def SpikeAndSlab(share: float = 0.1, slab: float = 1.0, spike: float = 0.05) -> dist.Distribution:
+    """Return a prior for sparse goals: a `share` of entries are Normal(0, `slab`).
+
+    The others are Normal(0, `spike`). Which are which is summed out, so gradients exist.
+
+    Examples
+    --------
+    >>> round(float(SpikeAndSlab(0.5, 2, 1).variance), 1)
+    2.5
+    """
+    chances = np.array([1 - _proportion("share", share), share])
+    scales = np.array([known_number("spike", spike), known_number("slab", slab)])
+    return dist.MixtureSameFamily(dist.CategoricalLogits(np.log(chances)), dist.Normal(0, scales))
+
+
+def Discount(mean: float = 0.9) -> dist.Distribution:
+    """Return a prior for an MDP's discount: Beta with this mean, and no density at 1.
+
+    Examples
+    --------
+    >>> round(float(Discount(0.8).mean), 3)
+    0.8
+    """
+    return dist.Beta(2 * _proportion("mean", mean) / (1 - mean), 2.0)
+
+
+def _proportion(name: str, value: float) -> float:
+    if not known_number(name, value) < 1:
+        raise ValueError(f"{name} must lie strictly between 0 and 1; got {value}.")
+    return float(value)
 
 
 def _interval(low: Any, high: Any) -> tuple[Any, Any]:

@@ -1,0 +1,113 @@
+"""What a result says of places that it was not fitted on: new states, and routes under way."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+from numpyro import handlers
+
+from bayesirl.analysis.draws import flat_draws, reward_draws, saved_evidence, single, spread_out
+from bayesirl.checks import feature_table
+from bayesirl.compiler import compiled
+from bayesirl.evidence.routes import destination_log_odds, destination_weights
+from bayesirl.model import Model
+from bayesirl.planning.walks import Walks
+from bayesirl.priors import GaussianProcess
+from bayesirl.sites import TRACING
+from bayesirl.storage import checked_result, constant
+from bayesirl.worlds import Roads
+
+
+def predict_reward(
+    idata: xr.DataTree, features: ArrayLike, *, model: Model | None = None, seed: int = 0
+) -> xr.DataArray:
+    """Return ``(chain, draw, state[, action])`` rewards for new features, such as another world's.
+
+    A network, function or Gaussian process is code, so it needs the fitted `model`. A sampled
+    Gaussian process gains the variance that its inducing points leave, state by state.
+
+    Examples
+    --------
+    >>> predict_reward(idata, other.features, model=model).mean(("chain", "draw"))  # doctest: +SKIP
+    """
+    posterior: Any = checked_result(idata)["posterior"]
+    table, fitted = feature_table(features), constant(idata, "features")
+    prior: Any = model and model.form.prior
+    if fitted is None and (not hasattr(prior, "at") or constant(idata, "offset") is not None):
+        raise ValueError(
+            "This needs a reward that is a function of features alone: a LinearReward, or else a "
+            "NeuralReward, FunctionReward or GaussianProcess, with model=... the one fitted."
+        )
+    if table.shape[-1] != (count := (prior.features if fitted is None else fitted).shape[-1]):
+        raise ValueError(f"features has {table.shape[-1]} columns, and the fit had {count}.")
+    if fitted is not None:
+        values = np.tensordot(single(posterior["weights"]).values, table, (-1, -1))
+    else:
+        shape = single(reward_draws(idata)).shape[:2]
+        sites = {name: flat_draws(own) for name, own in posterior.data_vars.items()}
+        noise: Any = ()
+        if isinstance(prior, GaussianProcess) and idata.attrs["method"] != "map":
+            noise = (np.random.default_rng(seed).normal(size=(np.prod(shape), *table.shape[:-1])),)
+
+        def one(drawn: Any) -> Any:
+            with handlers.block(), handlers.substitute(None, drawn[0]):
+                return prior.at(table, *drawn[1])
+
+        with TRACING:
+            values = np.array(compiled(lambda drawn: jax.lax.map(one, drawn))((sites, noise)))
+        values = values.reshape(*shape, *table.shape[:-1])
+    dims = ("chain", "draw", "state", "action")[: values.ndim]
+    return xr.DataArray(values, {dim: posterior[dim].values for dim in dims[:2]}, dims, "reward")
+
+
+def destination_probability(
+    idata: xr.DataTree,
+    route: Sequence[Hashable],
+    *,
+    destinations: Mapping[Hashable, float] | None = None,
+    draws: int = 200,
+) -> xr.DataArray:
+    """Return ``(step, destination)``: where a trip is going, after each place that it has passed.
+
+    Parameters
+    ----------
+    idata
+        A fit of `Routes`.
+    route
+        The places so far.
+    destinations
+        ``{place: weight}``, the prior; by default that of the fit.
+    draws
+        About how many draws to average over. The route also tells which of them are likelier.
+
+    Examples
+    --------
+    >>> destination_probability(idata, ["home", "bridge"])[-1].idxmax()  # doctest: +SKIP
+    """
+    saved = saved_evidence(idata, "ends", "Routes")
+    roads = Roads(saved["places"].values.astype(object)[saved["ends"].values].tolist())
+    text = saved["places"].dtype.kind not in "if"  # a result keeps other labels as text
+    places = [str(place) if text else place for place in route]
+    taken, passed = roads.along(places), np.array([roads.position(place) for place in places])
+    weights = saved["destination_weight"].values
+    if destinations is not None:
+        given = {str(place) if text else place: w for place, w in destinations.items()}
+        weights = destination_weights(roads, given)
+    walks = Walks.of(roads.ends, np.flatnonzero(weights))
+    if not walks.reaches[:, passed[-1]].any():
+        raise ValueError(f"No destination can be reached from {route[-1]!r}. Give `destinations`.")
+
+    def odds(reward: Any) -> Any:
+        first, paid = np.full(len(passed), passed[0]), reward[np.array(taken, dtype=int)].cumsum()
+        found = destination_log_odds(walks, walks.log_sums(reward)[0], weights, first, passed)
+        return found.at[:, 1:].add(paid)
+
+    def chances(rewards: Any) -> Any:
+        return jax.nn.softmax(jax.nn.logsumexp(jax.lax.map(odds, rewards), axis=0), axis=0).T
+
+    values = compiled(chances)(flat_draws(single(reward_draws(spread_out(idata, draws)))))
+    coords = {"step": np.arange(len(passed)), "destination": saved["places"].values[walks.targets]}
+    return xr.DataArray(np.array(values), coords, name="probability")

@@ -1,0 +1,127 @@
+"""Losses on gaps that should be positive: the block behind every margin method.
+
+Each is written for two readers: in JAX for samplers, and as a convex program for the exact mode.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from copy import copy
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from numpy.typing import NDArray
+from scipy import sparse
+
+from bayesirl.checks import known_number
+from bayesirl.compiler import unshared
+from bayesirl.evidence.base import Evidence, Scene
+from bayesirl.mdp import MDP
+from bayesirl.rewards import Reward
+
+Constraints = list[Any]
+SLACK = 1e-7  # by which a solver's answer may miss a hard constraint
+
+
+class Margins(Evidence):
+    """Each group's least gap earns `gain` a unit if positive, and costs `violation` if negative.
+
+    An infinite `violation` forbids negative gaps.
+    """
+
+    loss_based, steerable, unit = True, False, "margin"
+    mdp: MDP
+    shape: tuple[int, ...]  # of the reward
+    group: NDArray[np.int64]  # of each gap, rising from 0
+
+    def __init__(self, gain: float, violation: float, name: str | None) -> None:
+        self.gain, self.name = known_number("gain", gain, allow_zero=True), name
+        self.walled = bool(violation == np.inf)
+        self.violation = violation if self.walled else known_number("violation", violation)
+        if self.violation < self.gain:
+            raise ValueError(f"violation must be at least the gain, {gain}; got {violation}.")
+        self.loss_based = not (self.walled and self.gain == 0)
+
+    @abstractmethod
+    def gaps(self, scene: Scene) -> Float[Array, " gap"]:
+        """Return the gaps."""
+
+    @abstractmethod
+    def convex_gaps(self, reward: Any) -> tuple[Any, Constraints]:
+        """Return the gaps for a flattened CVXPY reward, with the constraints that define them."""
+
+    def bind(self, mdp: MDP | None, reward: Reward) -> Self:
+        if mdp is None or not isinstance(mdp.discount, float):
+            raise ValueError(
+                f"{type(self).__name__} needs an MDP with a known discount. Choices can infer the "
+                "discount, and Ranking needs no MDP."
+            )
+        bound = copy(self)
+        bound.mdp, bound.shape = mdp, reward.need_table(mdp)
+        return bound
+
+    def log_terms(self, scene: Scene) -> Float[Array, " margin"]:
+        gaps, count = self.gaps(scene), int(self.group[-1]) + 1
+        least = jax.ops.segment_min(gaps, unshared(self.group), count, indices_are_sorted=True)
+        if not self.walled:
+            return jnp.minimum(self.gain * least, self.violation * least)
+        scene.planner.wall(scene.name, gaps, SLACK * (0.1 + jnp.abs(scene.reward).max()))
+        return self.gain * least
+
+    def concave(self, reward: Any) -> tuple[Any, Constraints]:
+        """Return the total of `log_terms` as a CVXPY expression, and its constraints."""
+        import cvxpy as cp
+
+        gaps, constraints = self.convex_gaps(reward)
+        least = cp.Variable(int(self.group[-1]) + 1, nonneg=self.walled)
+        shortfall = 0 if self.walled else (self.violation - self.gain) * cp.sum(cp.neg(least))
+        return self.gain * cp.sum(least) - shortfall, [*constraints, least[self.group] <= gaps]
+
+    def tell(self, gap: str) -> str:
+        """Write the loss as the story prints it."""
+        if self.walled:
+            return f"{gap} ≥ 0" + (f", and each unit earns {self.gain:g}" if self.gain else "")
+        return f"{gap} earns {self.gain:g} a unit above 0, and costs {self.violation:g} below"
+
+
+def convex_values(mdp: MDP, reward: Any, shape: Sequence[int]) -> tuple[Any, Any, Constraints]:
+    """Return CVXPY ``[step * state]`` values, and the ``[step * state * action]`` values they give.
+
+    Only terminal states' values are constrained. The caller says how the others follow.
+    """
+    import cvxpy as cp
+
+    steps, by_state = mdp.horizon or 1, len(shape) == 1
+    v, ends = cp.Variable(steps * mdp.n_states), np.tile(mdp.terminal, steps)
+    final = reward if by_state else np.zeros(mdp.n_states)
+    entry = np.arange(mdp.available.size) // (mdp.n_actions if by_state else 1)
+    ahead = mdp.transitions
+    if mdp.horizon:  # after the last step only terminal states pay, and theirs never change
+        last = sparse.coo_array(([1.0], ([steps - 1], [steps - 1])), shape=(steps, steps))
+        ending = sparse.kron(last, ahead @ sparse.diags_array(mdp.terminal * 1.0))
+        ahead = sparse.kron(sparse.eye_array(steps, k=1), ahead) + ending
+    q = reward[np.tile(entry, steps)] + mdp.discount * ahead @ v
+    at = np.flatnonzero(ends)
+    return v, q, [v[at] == final[at % mdp.n_states]] if at.size else []
+
+
+def maximise(objective: Any, constraints: Constraints) -> None:
+    """Solve a linear program with HiGHS, or any other with Clarabel."""
+    import cvxpy as cp
+
+    problem = cp.Problem(cp.Maximize(objective), constraints)
+    problem.solve(cp.HIGHS if problem.is_lp() else cp.CLARABEL)
+    if problem.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
+        raise ValueError(
+            "No reward that the prior allows makes the expert optimal. methods.lp_basis lets it "
+            "fall short at a price, and methods.birl lets it err."
+        )
+    if problem.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
+        raise ValueError(
+            f"There is no mode: the program is {problem.status}. Bound the reward with a prior "
+            "such as Uniform(-1, 1)."
+        )

@@ -1,0 +1,108 @@
+"""Methods that were published as Bayesian ones, with a single reward."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from numpyro.distributions import Gamma, Normal
+
+from bayesirl.agents import Boltzmann, SoftOptimal
+from bayesirl.checks import feature_table, known_number
+from bayesirl.demonstrations import Demonstrations
+from bayesirl.evidence import Choices, Leveraged, RobustChoices
+from bayesirl.mdp import MDP
+from bayesirl.methods.catalogue import form, listed
+from bayesirl.model import Model
+from bayesirl.planning.moves import state_graph
+from bayesirl.priors import GaussianProcess
+from bayesirl.priors.gaussian_process import standardiser
+from bayesirl.rewards import Reward, StateActionReward, StateReward
+
+LEAST_FOCUS = 0.05  # so that every state keeps moving
+
+
+@listed("Softmax of optimal action values", "Normal(0, 1)", "Ramachandran & Amir 2007")
+def birl(
+    mdp: MDP, demos: Demonstrations, features: ArrayLike | None = None, *, rationality: Any = 1.0
+) -> Model:
+    """Bayesian IRL. ``fit(model, "policywalk")`` is the paper's sampler."""
+    return Model(mdp, form(features, Normal(0, 1)), Choices(demos, Boltzmann(rationality)))
+
+
+@listed("As birl, read at its mode", "Normal(0, 1)", "Choi & Kim 2011")
+def map_birl(
+    mdp: MDP, demos: Demonstrations, features: ArrayLike | None = None, *, rationality: Any = 1.0
+) -> Model:
+    """The model of `birl`, meant for ``fit(model, "map")``."""
+    return birl(mdp, demos, features, rationality=rationality)
+
+
+@listed(
+    "As birl; rationality inferred", "Normal(0, 1); Gamma(2, 1)", "Rothkopf & Dimitrakakis 2011"
+)
+def pref_elicit(mdp: MDP, demos: Demonstrations, features: ArrayLike | None = None) -> Model:
+    """Preference elicitation: the reward and the expert's skill together."""
+    return birl(mdp, demos, features, rationality=Gamma(2, 1))
+
+
+@listed("As birl, or a random action", "Normal(0, 1); Beta(9, 1)", "Zheng, Liu & Ni 2014")
+def robust_birl(
+    mdp: MDP, demos: Demonstrations, features: ArrayLike | None = None, *, rationality: Any = 1.0
+) -> Model:
+    """Bayesian IRL in which a few steps are unreliable. See `RobustChoices`."""
+    return Model(mdp, form(features, Normal(0, 1)), RobustChoices(demos, Boltzmann(rationality)))
+
+
+@listed("As birl; PolicyWalk favours visited regions", "Normal(0, 1)", "Michini & How 2012")
+def kernel_birl(
+    mdp: MDP,
+    demos: Demonstrations,
+    features: ArrayLike | None = None,
+    *,
+    width: float = 1.0,
+    rationality: Any = 1.0,
+) -> Model:
+    """`birl` on a table, whose PolicyWalk moves states more often the nearer they are to the data.
+
+    A state's share of moves follows a Gaussian kernel of this `width`, on its distance to the
+    nearest visited state: in standardised `features`, or without those in moves. There is no
+    annealing, so the posterior is that of `birl`.
+    """
+    from scipy.sparse.csgraph import dijkstra
+    from scipy.spatial import KDTree
+
+    model, visited = birl(mdp, demos, rationality=rationality), np.unique(demos.states)
+    if features is None:
+        graph = state_graph(mdp.transitions)
+        apart = dijkstra(graph, directed=False, indices=visited, unweighted=True, min_only=True)
+    elif (table := feature_table(features)).shape[:-1] == (mdp.n_states,):
+        table = standardiser(table)(table)
+        apart = KDTree(table[visited]).query(table)[0]
+    else:
+        raise ValueError(f"features has shape {table.shape}. It must be [state, feature].")
+    model.focus = np.maximum(
+        np.exp(-((apart / known_number("width", width)) ** 2) / 2), LEAST_FOCUS
+    )
+    return model
+
+
+@listed("Soft-optimal actions", "Gaussian process", "Levine, Popović & Koltun 2011")
+def gpirl(mdp: MDP, demos: Demonstrations, features: ArrayLike, **kernel: Any) -> Model:
+    """A reward that is any smooth function of features. `kernel` goes to `GaussianProcess`."""
+    return Model(mdp, _process(features, kernel), Choices(demos, SoftOptimal()))
+
+
+@listed("Soft-optimal for proficiency × reward", "Gaussian process", "Lee, Choi & Oh 2016")
+def leveraged_irl(
+    mdp: MDP, demos: Demonstrations, features: ArrayLike, proficiency: ArrayLike, **kernel: Any
+) -> Model:
+    """`gpirl` with a known `proficiency` in [−1, 1] for each episode. See `Leveraged`.
+
+    Between two episodes the kernel is scaled by the product of their proficiencies.
+    """
+    return Model(mdp, _process(features, kernel), Leveraged(demos, SoftOptimal(), proficiency))
+
+
+def _process(features: ArrayLike, kernel: dict[str, Any]) -> Reward:
+    prior = GaussianProcess(features, **kernel)
+    return (StateReward if prior.features.ndim == 2 else StateActionReward)(prior)

@@ -1,0 +1,163 @@
+"""Maximum entropy methods."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import numpyro
+from jaxtyping import Array
+from numpy.typing import ArrayLike, NDArray
+from numpyro.distributions import Normal
+from scipy import sparse
+
+from bayesirl.agents import SoftOptimal
+from bayesirl.checks import feature_table, finite_array, known_number
+from bayesirl.compiler import unshared
+from bayesirl.demonstrations import Demonstrations
+from bayesirl.evidence import Choices, Failures, Paths, Routes
+from bayesirl.evidence.routes import Route
+from bayesirl.mdp import MDP
+from bayesirl.methods.catalogue import form, listed
+from bayesirl.model import Model
+from bayesirl.priors import Flat, Uniform, Unitless
+from bayesirl.rewards import LinearReward, NeuralReward, StateReward
+from bayesirl.visits import step_payments, totals
+from bayesirl.worlds import Roads
+
+Similarity = Callable[[NDArray[np.float64], NDArray[np.float64]], ArrayLike]
+
+
+@listed("Paths ∝ exp(return) × dynamics", "Flat", "Ziebart, Maas, Bagnell & Dey 2008")
+def maxent(mdp: MDP, demos: Demonstrations, features: ArrayLike | None = None) -> Model:
+    """Maximum entropy IRL. It takes luck for preference, so where moves are random prefer `mce`."""
+    return Model(mdp, form(features, Flat()), Paths(demos))
+
+
+@listed("As maxent, with a rationality", "Uniform(0, 1)", "Sarkar 2019")
+def boltzmann_traj(
+    mdp: MDP, demos: Demonstrations, features: ArrayLike | None = None, *, rationality: Any = 1.0
+) -> Model:
+    """`maxent` with weights in the unit cube. For sparse ones, swap in a Beta prior."""
+    return Model(mdp, form(features, Uniform(0, 1)), Paths(demos, rationality))
+
+
+@listed("As maxent", "Network, Normal(0, 1) weights", "Wulfmeier, Ondrúška & Posner 2015")
+def deep_maxent(
+    mdp: MDP, demos: Demonstrations, features: ArrayLike, *, hidden: Sequence[int] = (32, 16)
+) -> Model:
+    """`maxent` with a `NeuralReward`."""
+    return Model(mdp, NeuralReward(features, hidden=hidden), Paths(demos))
+
+
+@listed("As maxent", "Similar episodes have similar returns", "Audiffren et al. 2015")
+def messi(
+    mdp: MDP,
+    demos: Demonstrations,
+    features: ArrayLike | None,
+    unlabelled: Demonstrations,
+    *,
+    penalty: float = 1.0,
+    similarity: Similarity | None = None,
+) -> Model:
+    """Semi-supervised `maxent`: episodes by anyone help to shape the prior.
+
+    The log prior is −`penalty` · Σ s(i, j) · (G[i] − G[j])² / 2n, over all ordered pairs of the n
+    episodes, with G their discounted returns. ``similarity(a, b)`` gives s between two
+    ``[episode, feature]`` arrays of discounted counts; by default it is a Gaussian kernel as wide
+    as the counts' spread.
+    """
+    plain = form(features, Flat())
+    if not isinstance(mdp.discount, float):
+        raise ValueError("messi needs a known discount for its prior. maxent can infer one.")
+    unlabelled.check(mdp)
+    paid = [
+        totals(d, step_payments(d, plain.shape(mdp)), mdp.discount) for d in (demos, unlabelled)
+    ]
+    counts = plain.pull_back(sparse.vstack(paid, "csr")).toarray()
+    precision = known_number("penalty", penalty, allow_zero=True) * _roughness(counts, similarity)
+
+    def similar_returns(shape: tuple[int, ...]) -> Array:
+        weights = numpyro.sample(plain.site, Flat().expand(shape).to_event())
+        numpyro.factor("similarity", -weights @ unshared(precision) @ weights / 2)
+        return weights
+
+    return Model(mdp, form(features, similar_returns), Paths(demos))
+
+
+@listed("Soft-optimal actions", "Flat", "Ziebart, Bagnell & Dey 2010")
+def mce(mdp: MDP, demos: Demonstrations, features: ArrayLike | None = None) -> Model:
+    """Maximum causal entropy IRL, over the MDP's horizon if it has one."""
+    return Model(mdp, form(features, Flat()), Choices(demos, SoftOptimal()))
+
+
+@listed("As mce, with no horizon", "Flat", "Bloem & Bambos 2014")
+def mce_infinite(mdp: MDP, demos: Demonstrations, features: ArrayLike | None = None) -> Model:
+    """`mce` with one policy for all time, which is also Rust's (1987) dynamic logit."""
+    if mdp.horizon:
+        raise ValueError("This MDP has a horizon. Use methods.mce, or mdp.replace(horizon=None).")
+    return mce(mdp, demos, features)
+
+
+@listed(
+    "mce, and distance from failures",
+    "Normal(0, 10)",
+    "Shiarlis, Messias & Whiteson 2016",
+    loss=True,
+)
+def irl_failure(
+    mdp: MDP,
+    demos: Demonstrations,
+    features: ArrayLike | None,
+    failures: Demonstrations | None,
+    *,
+    weight: float = 1.0,
+) -> Model:
+    """`mce`, pushed away from the features of failed episodes. See `Failures`."""
+    model = mce(mdp, demos, features).with_prior(Normal(0, 10))
+    if failures is None:
+        return model
+    return model.with_evidence(Failures(failures, SoftOptimal(), weight=weight))
+
+
+@listed(
+    "Routes ∝ exp(return); destination latent", "Wide normal", "Ziebart, Maas, Dey & Bagnell 2008"
+)
+def route_prediction(
+    roads: Any,
+    routes: Sequence[Route],
+    features: Sequence[str] | None = None,
+    *,
+    partial: Sequence[Route] = (),
+    destinations: Mapping[Hashable, float] | None = None,
+) -> Model:
+    """Learn what drivers value, for `destination_probability` to tell where they are going.
+
+    `roads` is `worlds.Roads`, or anything that it takes. `features` names the roads' attributes:
+    by default all that are numbers. With none, each road has its own reward, Normal(−2, 1).
+    See `Routes` for the rest.
+    """
+    roads = roads if isinstance(roads, Roads) else Roads(roads)
+    evidence = Routes(roads, routes, partial=partial, destinations=destinations)
+    if not (names := roads.attributes if features is None else list(features)):
+        return Model(None, StateReward(Normal(-2, 1), states=roads.labels), evidence)
+    table = feature_table(roads.features(names))
+    return Model(None, LinearReward(table, Unitless(table), names=names), evidence)
+
+
+def _roughness(counts: NDArray[np.float64], similarity: Similarity | None) -> NDArray[np.float64]:
+    """Return Σ s · (difference)(difference)ᵀ / n, a block of rows at a time."""
+    from scipy.spatial.distance import cdist
+
+    counts, given = counts - counts.mean(axis=0), counts
+    total, spread = np.zeros((counts.shape[1],) * 2), counts.var(axis=0).sum() or 1
+    for first in range(0, len(counts), 500):
+        rows = counts[first : first + 500]
+        if similarity is None:
+            s = np.exp(-cdist(rows, counts, "sqeuclidean") / (2 * spread))
+        else:
+            s = finite_array("similarity", similarity(given[first : first + 500], given))
+        if s.shape != (len(rows), len(counts)) or s.min() < 0:
+            raise ValueError("similarity(a, b) must give [len(a), len(b)] numbers from 0 up.")
+        cross = rows.T @ s @ counts
+        total += (rows.T * s.sum(1)) @ rows + (counts.T * s.sum(0)) @ counts - cross - cross.T
+    return total / len(counts)

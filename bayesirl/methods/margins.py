@@ -1,0 +1,177 @@
+"""Margin methods that are one program. A `weight` sharpens the posterior about the same mode."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from numpyro.distributions import Laplace, Normal, TruncatedDistribution
+
+from bayesirl.agents import Boltzmann
+from bayesirl.checks import finite_array, known_number
+from bayesirl.demonstrations import Demonstrations
+from bayesirl.evidence import Advice, Optimality, PolicyMatch, ValueGap
+from bayesirl.evidence.action_gaps import read_advice
+from bayesirl.evidence.value_gaps import policy_axes
+from bayesirl.expert import UNKNOWN, action_counts, as_policy, one_action_each, stationary
+from bayesirl.mdp import MDP
+from bayesirl.methods.catalogue import form, listed
+from bayesirl.model import Model
+from bayesirl.priors import Simplex, Uniform, Unitless
+from bayesirl.rewards import StateReward
+
+
+@listed("least advantages, none negative", "Laplace in a box", "Ng & Russell 2000", loss=True)
+def lp_finite(
+    mdp: MDP, policy: ArrayLike, *, penalty: float = 1.0, bound: float = 1.0, weight: float = 1.0
+) -> Model:
+    """Maximise Σ min (P_π − P_a)(I − γP_π)⁻¹R − `penalty` · |R|₁, with π optimal and |R| ≤ `bound`.
+
+    `policy` has one action for each state. See `Optimality`.
+
+    Examples
+    --------
+    >>> import bayesirl as birl
+    >>> model = lp_finite(birl.worlds.chain(3, discount=0.9), [1, 1, 1], penalty=2, bound=1)
+    >>> birl.fit(model, "map").posterior["reward"].argmax("state").item()
+    2
+    """
+    rate = known_number("penalty", penalty, allow_zero=True) * known_number("weight", weight)
+    bound = known_number("bound", bound)
+    prior = Uniform(-bound, bound)
+    prior = TruncatedDistribution(Laplace(0, 1 / rate), low=-bound, high=bound) if rate else prior
+    return Model(mdp, StateReward(prior), Optimality(policy, gain=weight))
+
+
+@listed("least advantages, negative ones doubled", "Uniform(−1, 1)", "Ng & Russell 2000", loss=True)
+def lp_basis(
+    mdp: MDP,
+    policy: ArrayLike,
+    features: ArrayLike | None = None,
+    *,
+    states: ArrayLike | None = None,
+    weight: float = 1.0,
+) -> Model:
+    """`lp_finite` for a linear reward, judged at some `states`, where the policy may fall short."""
+    evidence = Optimality(policy, gain=weight, violation=2 * weight, states=states)
+    return Model(mdp, form(features, Uniform(-1, 1)), evidence)
+
+
+@listed("lp_finite, and hinges for advice", "Laplace in a box", "Kunapuli et al. 2013", loss=True)
+def action_advice(
+    mdp: MDP,
+    policy: Any,
+    advice: Sequence[Sequence[Any]],
+    *,
+    penalty: float = 1.0,
+    bound: float = 1.0,
+    margin: float = 0.1,
+    trust: float = 100.0,
+) -> Model:
+    """`lp_finite` with `Advice`, whose shortfall from `margin` costs `trust` a unit.
+
+    `policy` has −1 where the expert was not seen; `Demonstrations` give each visited state its
+    most frequent action. Elsewhere the expert is taken to follow advice that names a best action,
+    and otherwise to act at random.
+    """
+    if isinstance(policy, Demonstrations):
+        counts = action_counts(mdp, policy)
+        policy = np.where(counts.any(axis=1), counts.argmax(axis=1), UNKNOWN)
+    chosen = one_action_each(mdp, policy)
+    seen, (states, better, worse) = np.flatnonzero(chosen != UNKNOWN), read_advice(mdp, advice)
+    fills = worse.all(axis=1) & (chosen[states] == UNKNOWN)
+    chosen[states[fills]] = better[fills]
+    reward = lp_finite(mdp, chosen, penalty=penalty, bound=bound).reward
+    advised = Advice(chosen, advice, margin=margin, penalty=trust)
+    return Model(mdp, reward, Optimality(chosen, gain=1.0, states=seen), advised)
+
+
+@listed("1 if the policy is optimal, else 0", "Normal", "Qiao & Beling 2011")
+def gauss_qp(
+    mdp: MDP,
+    policy: ArrayLike,
+    *,
+    mean: ArrayLike = 0.0,
+    scale: ArrayLike = 1.0,
+    bound: float | None = None,
+) -> Model:
+    """A Gaussian cut to the rewards that make `policy` optimal, and to |R| ≤ `bound`.
+
+    The mode is the nearest such reward to `mean`, so with the default it is 0: read the posterior.
+    """
+    prior = Normal(finite_array("mean", mean), finite_array("scale", scale))
+    if bound is not None:
+        prior = TruncatedDistribution(prior, low=-known_number("bound", bound), high=bound)
+    return Model(mdp, StateReward(prior), Optimality(policy))
+
+
+@listed("optimal value less the expert's", "Simplex", "Syed, Bowling & Schapire 2008", loss=True)
+def lpal(mdp: MDP, expert: Any, features: ArrayLike | None = None, *, weight: float = 1.0) -> Model:
+    """The game of `mwal` as one linear program. `mixed_policy` gives the apprentice: its dual.
+
+    `expert` is `Demonstrations` or a policy. More of each feature must be better.
+    """
+    from bayesirl.inference.exact_modes import exact_mode
+
+    weight = weight_for(expert, weight)
+    reward, evidence = form(features, Simplex()), ValueGap(expert, gain=weight, violation=weight)
+    solved: Any = exact_mode(Model(mdp, reward, evidence))
+    visits = np.zeros((mdp.horizon or 1, *mdp.available.shape))
+    visits[:, mdp.choosable] = solved.constraints["valuegap"][0].dual_value.reshape(len(visits), -1)
+    policy = stationary(mdp, np.swapaxes(visits if mdp.horizon else visits[0], -1, -2))
+    evidence.findings = {"mixed_policy": (policy_axes(policy), policy)}
+    return Model(mdp, reward, evidence)
+
+
+@listed(
+    "hinge on the loss-augmented value",
+    "Normal(0, 1)",
+    "Ratliff, Bagnell & Zinkevich 2006",
+    loss=True,
+)
+def mmp(
+    mdp: MDP,
+    expert: Any,
+    features: ArrayLike | None = None,
+    *,
+    penalty: float = 1.0,
+    loss: ArrayLike | None = None,
+) -> Model:
+    """Maximum margin planning: minimise |w|²/2 + `penalty` · episodes · max(0, shortfall).
+
+    The shortfall is the optimal value of the reward plus `loss`, less the expert's mean value. The
+    ``[state, action]`` `loss` is by default 1 for each choice that the expert never made. One
+    slack serves all episodes, so lucky and unlucky ones offset each other.
+    """
+    if loss is None:
+        seen = isinstance(expert, Demonstrations)
+        made = action_counts(mdp, expert) if seen else as_policy(mdp, expert)
+        loss = ~made.reshape(-1, *mdp.available.shape).any(axis=0)
+    evidence = ValueGap(expert, loss=loss, violation=weight_for(expert, penalty))
+    return Model(mdp, form(features, Normal(0, 1)), evidence)
+
+
+@listed("squared distance between policies", "Wide normal", "Neu & Szepesvári 2007", loss=True)
+def policy_match(
+    mdp: MDP,
+    demos: Demonstrations,
+    features: ArrayLike | None = None,
+    *,
+    rationality: float = 1.0,
+    weight: float = 1.0,
+) -> Model:
+    """Fit a `Boltzmann` policy to the observed shares of actions. See `PolicyMatch`.
+
+    The mode is found by natural gradients, so the features' units do not change its policy.
+    """
+    prior = Normal(0, 10) if features is None else Unitless(features)
+    return Model(
+        mdp, form(features, prior), PolicyMatch(demos, Boltzmann(rationality), weight=weight)
+    )
+
+
+def weight_for(expert: Any, weight: float) -> float:
+    """Return a loss's weight: so much for each episode, or for a whole policy."""
+    return known_number("weight", weight) * (
+        len(expert) if isinstance(expert, Demonstrations) else 1
+    )

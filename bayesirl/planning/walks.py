@@ -1,0 +1,60 @@
+"""Sums over all walks between two nodes of a graph, for many destinations at once."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+from numpy.typing import NDArray
+from scipy import sparse
+
+from bayesirl.planning.elimination import Elimination, plan_elimination
+from bayesirl.planning.moves import Moves, lay_out
+
+
+class Walks(NamedTuple):
+    """With W holding exp(reward) for each edge, the sums are the columns of (I − W)⁻¹."""
+
+    moves: Moves
+    solver: Elimination
+    edge: Int[Array, "slot 1 page"]  # -1 in unused slots
+    targets: Int[Array, " target"]
+    reaches: Bool[Array, "target node"]
+
+    @classmethod
+    def of(cls, ends: NDArray[np.int64], targets: NDArray[np.int64]) -> Walks:
+        """Prepare a graph of ``[edge, (from, to)]``."""
+        from scipy.sparse.csgraph import dijkstra
+
+        size, numbers = int(ends.max()) + 1, np.arange(1.0, len(ends) + 1)
+        graph = sparse.csr_array((numbers, tuple(ends.T.astype(np.int32))), shape=(size, size))
+        moves = lay_out(graph, graph)
+        if (solver := plan_elimination(moves, graph, np.inf)) is None:
+            raise ValueError("This network is too large to factorise. Keep only the routes' area.")
+        reaches: Any = np.isfinite(dijkstra(graph.T, indices=targets, unweighted=True))
+        return cls(moves, solver, moves.probability.astype(int) - 1, targets, reaches)  # type: ignore[arg-type]
+
+    def log_sums(self, reward: Float[Array, " edge"]) -> tuple[Array, Bool[Array, ""]]:
+        """Return ``[target, node]`` log Σ exp(return), and whether the sums are finite.
+
+        The entry of a node that does not reach its target is 0, and means nothing.
+        """
+        moves, solver = self.moves, self.solver
+        weights = jnp.where(self.edge >= 0, jnp.exp(reward)[self.edge], 0)
+        factors = solver.factor(jax.lax.stop_gradient(weights))
+
+        def column(target: Array) -> Array:
+            return jax.lax.custom_linear_solve(
+                lambda x: x - moves.apply(weights, x),
+                jax.nn.one_hot(target, moves.n_states, dtype=weights.dtype),
+                lambda _, b: solver.solve(moves, factors, b),
+                lambda _, b: solver.solve(moves, factors, b, transpose=True),
+            )
+
+        sums = jax.lax.map(column, jnp.asarray(self.targets))
+        # The series converges exactly when this solution is positive.
+        finite = (solver.solve(moves, factors, jnp.ones(moves.n_states)) > 0).all()
+        return jnp.log(jnp.where(self.reaches, jnp.maximum(sums, 1e-300), 1)), finite

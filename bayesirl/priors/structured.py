@@ -1,0 +1,90 @@
+"""Priors that use the structure of a problem: sparsity, its graph, or its features' units."""
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jaxtyping import Array
+from numpy.typing import ArrayLike
+
+from bayesirl.checks import feature_table, known_number
+from bayesirl.compiler import unshared
+from bayesirl.mdp import MDP
+from bayesirl.planning.moves import state_graph
+from bayesirl.priors.simple import Prior
+
+MOST_SMOOTH = 5000  # states, since the covariance is dense
+
+
+def Horseshoe(scale: float = 0.1) -> Prior:
+    """Return Carvalho, Polson & Scott's (2010) prior: most entries near 0, and a few large.
+
+    Each entry is Normal(0, global_scale · local_scale), with HalfCauchy(`scale`) and HalfCauchy(1)
+    priors on those. Its density is unbounded at 0, so sample it and do not take its mode.
+
+    Examples
+    --------
+    >>> prior = Horseshoe(0.1)
+    """
+    scale = known_number("scale", scale)
+
+    def horseshoe(shape: tuple[int, ...]) -> Array:
+        overall = numpyro.sample("global_scale", dist.HalfCauchy(scale))
+        local = numpyro.sample("local_scale", dist.HalfCauchy(1).expand(shape).to_event())
+        return overall * local * numpyro.sample("noise", dist.Normal().expand(shape).to_event())
+
+    return horseshoe
+
+
+def Unitless(features: ArrayLike, scale: float = 10.0) -> Prior:
+    """Return a wide normal prior on weights that does not depend on the features' units.
+
+    Each weight's standard deviation is `scale` over its feature's root mean square.
+
+    Examples
+    --------
+    >>> prior = Unitless([[1000.0, 0.1], [3000.0, 0.0]])
+    """
+    table, scale = feature_table(features), known_number("scale", scale)
+    size = np.sqrt((table**2).reshape(-1, table.shape[-1]).mean(axis=0))
+
+    def unitless(shape: tuple[int, ...]) -> Array:
+        prior = dist.Normal(0, scale).expand(size.shape).to_event()
+        return numpyro.sample("standardised", prior) / np.where(size, size, 1)
+
+    vars(unitless)["auxiliary"] = ("standardised",)
+    return unitless
+
+
+def Smooth(mdp: MDP, step: float = 0.3, scale: float = 1.0) -> Prior:
+    """Return a Gaussian prior under which states one move apart have similar rewards.
+
+    Its log density is −Σ (r − r′)² / 2·`step`² over such pairs, and −Σ r² / 2·`scale`² over states.
+    In a state-action table each action is smooth on its own.
+
+    Examples
+    --------
+    >>> import bayesirl as birl
+    >>> prior = Smooth(birl.worlds.chain(5, discount=0.9))
+    """
+    from scipy.sparse.csgraph import laplacian
+
+    if mdp.n_states > MOST_SMOOTH:
+        raise ValueError(
+            f"Smooth handles up to {MOST_SMOOTH:,} states, and this MDP has {mdp.n_states:,}. "
+            "Use GaussianProcess on the states' coordinates."
+        )
+    graph = state_graph(mdp.transitions)
+    links = laplacian((graph + graph.T).sign()).toarray() / known_number("step", step) ** 2
+    precision = links + np.eye(mdp.n_states) / known_number("scale", scale) ** 2
+    root = np.linalg.cholesky(np.linalg.inv(precision))
+
+    def smooth(shape: tuple[int, ...]) -> Array:
+        if shape[0] != mdp.n_states:
+            raise ValueError(f"Smooth is over {mdp.n_states} states; it was asked for {shape}.")
+        field = dist.MultivariateNormal(np.zeros(mdp.n_states), scale_tril=unshared(root))
+        if len(shape) == 1:
+            return numpyro.sample("reward", field)
+        return numpyro.sample("by_action", field.expand(shape[1:]).to_event()).T
+
+    vars(smooth)["auxiliary"] = ("by_action",)
+    return smooth

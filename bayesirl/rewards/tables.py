@@ -1,0 +1,74 @@
+"""Rewards with one unknown for each entry."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from bayesirl.checks import distinct_labels, whole_number
+from bayesirl.mdp import MDP
+from bayesirl.priors import Prior
+from bayesirl.rewards.base import Reward
+
+Labels = int | Sequence[Hashable] | None
+
+
+class Table(Reward):
+    """A reward whose parameters are its own entries."""
+
+    linear = True
+
+    def __init__(self, prior: Prior, **given: Any) -> None:
+        super().__init__(prior)
+        self._given = {
+            name[:-1]: distinct_labels(name, own, len(own))
+            if hasattr(own, "__len__")
+            else range(whole_number(name, own))
+            for name, own in given.items()
+            if own is not None
+        }
+
+    def labels(self, mdp: MDP | None) -> dict[str, Sequence[Hashable]]:
+        if mdp is not None:
+            known: Any = (mdp.states, mdp.actions)
+        else:
+            known = map(range, shape) if len(shape := self._prior_shape()) == len(self.axes) else ()
+        found = dict(zip(self.axes, known, strict=False)) | self._given
+        if len(found) < len(self.axes):
+            raise ValueError(
+                f"{type(self).__name__} needs an MDP to know its size. Give Model one, or give "
+                f"the reward {' and '.join(f'`{axis}s`' for axis in self.axes)}."
+            )
+        return {axis: found[axis] for axis in self.axes}
+
+
+class StateReward(Table):
+    """One reward for each state, paid on occupying it.
+
+    In a model without an MDP, `states` gives their number or their labels.
+
+    Examples
+    --------
+    >>> import numpyro.distributions as dist
+    >>> reward = StateReward(dist.Normal(0, 1))
+    """
+
+    axes = ("state",)
+
+    def __init__(self, prior: Prior, *, states: Labels = None) -> None:
+        super().__init__(prior, states=states)
+
+
+class StateActionReward(Table):
+    """One reward for each state and action. Terminal states pay nothing.
+
+    In a model without an MDP, `states` and `actions` give their number or their labels.
+
+    Examples
+    --------
+    >>> import numpyro.distributions as dist
+    >>> reward = StateActionReward(dist.Uniform(-1, 1))
+    """
+
+    axes = ("state", "action")
+
+    def __init__(self, prior: Prior, *, states: Labels = None, actions: Labels = None) -> None:
+        super().__init__(prior, states=states, actions=actions)

@@ -1,0 +1,120 @@
+"""A reward that depends on where a move ends."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+
+from bayesirl.checks import distinct_labels, finite_array
+from bayesirl.compiler import unshared
+from bayesirl.demonstrations import Demonstrations
+from bayesirl.mdp import MDP
+from bayesirl.priors import Prior
+from bayesirl.rewards.base import Reward
+from bayesirl.visits import move_payments
+
+
+class TransitionReward(Reward):
+    """A reward for each possible move (state, action, next state), or a weighted sum of features.
+
+    The result has ``move_reward`` or ``weights``. Its ``reward`` is the mean over next states,
+    which is all that choices can tell; judgements of episodes see the moves that happened.
+
+    Parameters
+    ----------
+    mdp
+        The world whose moves are rewarded.
+    prior
+        On each move's reward, or on the weights.
+    features
+        ``[state, action, next_state, feature]``, or ``[move, feature]`` in the order of
+        ``mdp.transitions.nonzero()``.
+    names
+        Labels for the features.
+
+    Examples
+    --------
+    >>> import bayesirl as birl
+    >>> mdp = birl.worlds.chain(2, discount=0.9)
+    >>> TransitionReward(mdp, birl.priors.Gaussian(0, 1)).labels(mdp)["move"][1]
+    '0, right → 1'
+    """
+
+    axes, linear = ("state", "action"), True
+    averaged_in: MDP
+
+    def __init__(
+        self,
+        mdp: MDP,
+        prior: Prior,
+        *,
+        features: ArrayLike | None = None,
+        names: Sequence[Hashable] | None = None,
+    ) -> None:
+        if not isinstance(mdp, MDP):
+            raise TypeError(f"TransitionReward(mdp, prior) got a {type(mdp).__name__} as mdp.")
+        super().__init__(prior)
+        self.averaged_in, moves = mdp, mdp.transitions.tocoo()
+        self._pair, self._chance = moves.row, moves.data
+        at = (*np.divmod(moves.row, mdp.n_actions), moves.col)
+        self.features = None if features is None else finite_array("features", features)
+        self._labels: dict[str, Sequence[Hashable]]
+        if self.features is None:
+            states, actions = mdp.states, mdp.actions
+            told = [f"{states[s]}, {actions[a]} → {states[t]}" for s, a, t in np.transpose(at)]
+            self.site, self._labels = "move_reward", {"move": told}
+            return
+        full = (mdp.n_states, mdp.n_actions, mdp.n_states)
+        if self.features.shape[:-1] not in (full, (moves.nnz,)):
+            raise ValueError(
+                f"features has shape {self.features.shape}. Before the feature axis it must have "
+                f"[state, action, next_state] {full}, or the {moves.nnz} possible moves."
+            )
+        self.features = self.features[at] if self.features.ndim == 4 else self.features
+        self.site = "weights"
+        self._labels = {"feature": distinct_labels("names", names, self.features.shape[1])}
+
+    def labels(self, mdp: MDP | None) -> dict[str, Sequence[Hashable]]:
+        return self._labels
+
+    def shape(self, mdp: MDP | None) -> tuple[int, ...]:
+        return self.averaged_in.available.shape
+
+    def table(self, parameters: Array) -> Array:
+        pair, chance, features = unshared((self._pair, self._chance, self.features))
+        paid = parameters if features is None else jnp.matmul(features, parameters)
+        size = self.averaged_in.available.size
+        return jax.ops.segment_sum(chance * paid, pair, size).reshape(self.shape(None))
+
+    def pull_back(self, amounts: sparse.csr_array) -> sparse.csr_array:
+        return self._of_parameters(sparse.csr_array(amounts[:, self._pair] * self._chance))
+
+    def payments(self, episodes: Demonstrations) -> sparse.csr_array:
+        return self._of_parameters(move_payments(episodes, self.averaged_in))
+
+    def can_express(
+        self, change: NDArray[np.float64], where: NDArray[np.bool_], free: NDArray[np.bool_]
+    ) -> bool:
+        return self.features is None and bool(free.all())
+
+    def touches(self, where: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        moves = where.ravel()[self._pair]
+        return moves if self.features is None else self.features[moves].any(axis=0)
+
+    def constants(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
+        found: dict[str, Any] = {"move_probability": (("move",), self._chance)}
+        if self.features is not None:
+            found["move_features"] = (("move", "feature"), self.features)
+        return found
+
+    def story(self, mdp: MDP | None) -> list[str]:
+        paid = "move_reward" if self.features is None else "features · weights"
+        return [*super().story(mdp), f"reward[state, action] = mean of {paid} over next states"]
+
+    def _of_parameters(self, moves: sparse.csr_array) -> sparse.csr_array:
+        return moves if self.features is None else sparse.csr_array(moves @ self.features)

@@ -1,0 +1,19 @@
+"""Gridworlds drawn as text, road networks, and the standard tasks for comparing methods."""
+
+from bayesirl.worlds.grids import FROZEN_LAKES, chain, frozen_lake, gridworld, map_reward
+from bayesirl.worlds.roads import Roads
+from bayesirl.worlds.tasks import Task, binaryworld, five_state_chain, objectworld, random_mdp
+
+__all__ = [
+    "FROZEN_LAKES",
+    "Roads",
+    "Task",
+    "binaryworld",
+    "chain",
+    "five_state_chain",
+    "frozen_lake",
+    "gridworld",
+    "map_reward",
+    "objectworld",
+    "random_mdp",
+]
