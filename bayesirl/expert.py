@@ -30,7 +30,9 @@ def behaviour_cloning(
     >>> behaviour_cloning(birl.worlds.chain(2, discount=0.9), demos).tolist()
     [[0.25, 0.75], [0.5, 0.5]]
     """
-    counts = action_counts(mdp, demos) + known_number("concentration", concentration) * _even(mdp)
+    counts = action_counts(mdp, demos) + known_number("concentration", concentration) * even_policy(
+        mdp
+    )
     return counts / counts.sum(axis=1, keepdims=True)
 
 
@@ -48,7 +50,7 @@ def as_policy(mdp: MDP, policy: ArrayLike) -> NDArray[np.float64]:
     if np.ndim(policy) != 1:
         return known_policy(mdp, policy)
     chosen = one_action_each(mdp, policy)
-    return np.where(chosen[:, None] == UNKNOWN, _even(mdp), np.eye(mdp.n_actions)[chosen])
+    return np.where(chosen[:, None] == UNKNOWN, even_policy(mdp), np.eye(mdp.n_actions)[chosen])
 
 
 def one_action_each(mdp: MDP, policy: Any) -> NDArray[np.int64]:
@@ -112,9 +114,10 @@ def stationary(mdp: MDP, choices: Any) -> NDArray[np.float64]:
     """Return the ``[state, action]`` policy that has these `Flows.choices`."""
     counts = np.maximum(np.swapaxes(choices, -1, -2), 0) * mdp.choosable
     total = counts.sum(axis=-1, keepdims=True)
-    return np.where(total > 0, counts / np.where(total > 0, total, 1), _even(mdp))
+    return np.where(total > 0, counts / np.where(total > 0, total, 1), even_policy(mdp))
 
 
-def _even(mdp: MDP) -> NDArray[np.float64]:
+def even_policy(mdp: MDP) -> NDArray[np.float64]:
+    """Return the policy that chooses among the available actions at random."""
     allowed = mdp.available | mdp.terminal[:, None]
     return allowed / allowed.sum(axis=1, keepdims=True)

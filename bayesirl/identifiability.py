@@ -1,12 +1,20 @@
 """What a model's evidence cannot determine, judged from its structure alone."""
 
-from typing import NamedTuple
+from math import prod
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
 
 from bayesirl.evidence.base import UNSEEN
+from bayesirl.expert import even_policy
+from bayesirl.mdp import MDP
 from bayesirl.model import Model
+from bayesirl.rewards import Reward, StateActionReward
 from bayesirl.several import Subgoals
+
+MOST_DENSE = 300  # states or parameters, for which shaping is found by a matrix's rank
 
 
 class Blindness(NamedTuple):
@@ -15,10 +23,11 @@ class Blindness(NamedTuple):
     shift: str | None
     scale: str | None
     unseen: str | None
+    shaping: str | None = None
 
 
 def blindness(model: Model) -> Blindness:
-    """Find a free level, a free scale, and parameters that no evidence depends on."""
+    """Find a free level, a free scale, shaping, and parameters that no evidence depends on."""
     reward = model.form
     if isinstance(model.reward, Subgoals):  # whose rewards are known
         return Blindness(None, None, None)
@@ -78,4 +87,32 @@ def blindness(model: Model) -> Blindness:
             f"The data hold no information on {', '.join(names)}{more}: "
             "the estimate there comes from the prior alone."
         )
-    return Blindness(shift, scale, unseen)
+    shaping = None
+    worlds: Any = [sight.shaped_in for sight in sights.values()]
+    if all(worlds) and (count := _shapings(reward, model.mdp, worlds, felt) - bool(shift)) > 0:
+        shaping = (
+            f"The data cannot see potential shaping, which leaves {count} more of the reward's "
+            "directions to the prior. bayesirl.shaping_free(idata) removes them, and evidence "
+            "from another world can fix them."
+        )
+    return Blindness(shift, scale, unseen, shaping)
+
+
+def _shapings(reward: Reward, mdp: MDP | None, worlds: list[MDP], felt: NDArray[np.bool_]) -> int:
+    """Count the independent changes of parameters that leave every advantage as it is."""
+    shape, free = reward.shape(mdp), (felt & reward.free(mdp)).ravel()
+    worlds = list({id(world): world for world in worlds}.values())
+    if isinstance(reward, StateActionReward) and len(worlds) == 1:
+        return int(felt.any(axis=1).sum())  # one potential for each state
+    if not reward.linear or max(shape[0], free.sum()) > MOST_DENSE or not free.any():
+        return 0
+    design = reward.pull_back(sparse.eye_array(prod(shape), format="csr"))[:, free].toarray()
+    design = design.reshape(shape[0], -1, free.sum()) / (np.abs(design).max(axis=0) + 1e-300)
+    rows = []
+    for world in worlds:
+        discount = world.discount if isinstance(world.discount, float) else world.discount.mean
+        moves, policy = float(discount) * world.to_dense(), even_policy(world)[..., None]
+        paid = design if len(shape) == 1 else design * world.choosable[..., None]
+        v = np.linalg.lstsq(np.eye(shape[0]) - (policy * moves).sum(1), (policy * paid).sum(1))[0]
+        rows.append((paid + moves @ v - v[:, None])[world.choosable])
+    return int(free.sum() - np.linalg.matrix_rank(np.vstack(rows), tol=1e-8))

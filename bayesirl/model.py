@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from copy import copy
 from functools import partial
 from math import prod
@@ -100,6 +101,13 @@ class Model:
         """Return this model with more evidence."""
         return self._rebuilt(*self._given, *evidence)
 
+    def with_data(self, evidence: Mapping[str, Evidence]) -> Model:
+        """Return this model with other evidence in place of its own, by name."""
+        named = [copy(piece) for piece in evidence.values()]
+        for name, piece in zip(evidence, named, strict=True):
+            piece.name = name
+        return self._rebuilt(self._given[0], *named)
+
     def log_terms(self, planner: Planner) -> dict[str, Array]:
         """Declare the priors' sites, and return each evidence's log probabilities."""
         return self.evidence_terms(*self.unknowns(), planner)
@@ -179,9 +187,13 @@ class Model:
         other.focus = self.focus
         return other
 
-    def _terms(self, name: str, drawn: dict[str, Any], planner: Planner, draw: Any) -> Array:
+    def scene(self, name: str, drawn: Mapping[str, Any], planner: Planner, draw: Any) -> Scene:
+        """Return what one evidence sees of one reward, and of the other unknowns by site."""
         unknowns = {own: drawn[site] for own, site in self.sites[name].items()}
-        return self.evidence[name].log_terms(Scene(name, draw[0], draw[1], unknowns, planner))
+        return Scene(name, draw[0], draw[1], unknowns, planner)
+
+    def _terms(self, name: str, drawn: dict[str, Any], planner: Planner, draw: Any) -> Array:
+        return self.evidence[name].log_terms(self.scene(name, drawn, planner, draw))
 
     def _sample_reward(self) -> Draw:
         taken = {*AXES, *self.priors, *self.evidence, self.direction or ""}

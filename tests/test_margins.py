@@ -1,6 +1,7 @@
 """Margin methods, against programs written out densely and solved by SciPy."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import numpyro.distributions as dist
@@ -88,9 +89,13 @@ def test_lp_basis_with_indicators_makes_the_expert_optimal():
     least = np.array([(own @ reward).min() for own in rows])
     assert_allclose(np.minimum(least, 2 * least).sum(), -solved.fun)
 
-    goal = best(GRID, np.eye(12)[5])
-    reward = point(birl.fit(methods.lp_basis(GRID, goal, np.eye(12)), "map"))
-    assert (np.vstack(gap_rows(GRID, goal)) @ reward).min() > -1e-9 > -np.ptp(reward)
+    # The paper's factor of 2 is enough on a chain. On this grid it takes a larger one.
+    for mdp, violation in ((birl.worlds.chain(12, discount=0.9, slip=0.1), 2), (GRID, 1000)):
+        goal = best(mdp, np.eye(12)[5])
+        reward = point(
+            birl.fit(methods.lp_basis(mdp, goal, np.eye(12), violation=violation), "map")
+        )
+        assert (np.vstack(gap_rows(mdp, goal)) @ reward).min() > -1e-9 > -np.ptp(reward)
 
 
 def test_gauss_qp_finds_the_projection_on_the_cone():
@@ -132,7 +137,7 @@ def test_lp_finite_has_the_posterior_of_its_loss_and_says_so():
     assert idata.attrs["method"] == "bounce_hmc"
     moments = oracles.quadrature(density, axis, axis, axis)
     oracles.assert_moments(idata["posterior"]["reward"].values, *moments, slack=0.01)
-    assert "not credible intervals" in repr(birl.summary(idata))
+    assert "not credible intervals" in " ".join(birl.summary(idata).notes)
     assert "loss" in birl.plot_reward(idata).figure.get_supxlabel()
 
 
@@ -222,7 +227,7 @@ def test_mwal_and_lpal_reach_the_value_of_the_game(settings):
     game = optimize.linprog([0, 0, 0, 1], rows, np.zeros(len(rows)), sums, [1]).fun
     assert game > 0.01  # so the apprentice can beat this expert on every feature
 
-    for method, slack in ((methods.lpal, 1e-7), (methods.mwal, 0.1 * game)):
+    for method, slack in ((methods.lpal, 1e-7), (partial(methods.mwal, rounds=3000), 0.1 * game)):
         idata = birl.fit(method(mdp, poor, features), "map")
         lead = (visits(mdp, birl.mixed_policy(idata)) - visits(mdp, poor)) @ features
         assert lead.min() > game - slack

@@ -1,7 +1,10 @@
+import runpy
+
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose
-from problems import gallery, point
+from problems import ROOT, gallery, point
 
 import bayesirl as birl
 
@@ -48,3 +51,30 @@ def test_the_default_fit_converges(mirror, name):
     table = birl.summary(birl.fit(gallery(name)()))
     assert table["r_hat"].max() <= 1.01
     assert table["ess_bulk"].min() >= 400
+
+
+def test_the_demand_for_bus_engines_falls_with_their_cost(mirror):
+    script = runpy.run_path(str(ROOT / "models/bus_demand.py"))
+    model = script["build"]()
+    idata = birl.fit(model, "laplace", draws=50)
+    curve = script["demand"](idata, [4, 10, 16])
+    assert (curve.diff("replacement cost RC") < 0).all()
+    reward = model.form.features @ [10, idata["posterior"]["weights"].values[0, 0, 1]]
+    policy = birl.SoftOptimal().policy(model.mdp, reward)
+    steps = np.linalg.matrix_power(np.einsum("sa,sat->st", policy, model.mdp.to_dense()), 10**5)
+    assert_allclose(curve[1, 0, 0], 12 * steps[0] @ policy[:, 1], rtol=0.01)
+    assert len(birl.plot_band(curve).collections) == 1
+
+
+def test_three_policies_have_their_published_values_in_icu_sepsis(data):
+    mdp, _, clinicians, _ = runpy.run_path(str(ROOT / "models/icu_sepsis.py"))["load"](
+        data / "icu_sepsis"
+    )
+    survival = birl.LinearReward(np.eye(716)[:, [714]], dist.Normal(1, 1e-9))
+    idata = birl.sample_prior(birl.Model(mdp, survival), draws=1)
+    values = [
+        birl.plan_draws(idata, p)["start_value"].item()
+        for p in (np.full(716, -1), clinicians, None)
+    ]
+    assert_allclose(values, [0.780071, 0.781845, 0.875142], atol=1e-6)
+    assert_allclose(birl.regret(idata, clinicians), 0.875142 - 0.781845, atol=2e-6)

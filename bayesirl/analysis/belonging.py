@@ -5,20 +5,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpyro.distributions import Gamma, Normal
 from scipy.special import logsumexp
 
-from bayesirl.agents import Boltzmann, SoftOptimal
 from bayesirl.analysis.draws import spread_out
+from bayesirl.analysis.restore import pieces_of
+from bayesirl.analysis.scoring import model_for
 from bayesirl.demonstrations import Demonstrations
-from bayesirl.evidence import Choices
 from bayesirl.inference.labels.alignment import hidden_chances
 from bayesirl.inference.result import points_of
 from bayesirl.inference.target import Target
 from bayesirl.model import Model
-from bayesirl.rewards import LinearReward, StateActionReward, StateReward
-from bayesirl.several import Mixture, Switching
-from bayesirl.storage import checked_result, mdp_from_dataset, read_json
+from bayesirl.several import Mixture
+from bayesirl.storage import checked_result
 from bayesirl.visits import saved_episodes
 
 
@@ -48,12 +46,12 @@ def membership(
     if new is None and "membership" in idata:
         return idata["membership"]["probability"]  # type: ignore[return-value]
     if new is None:
-        saved = _pieces(idata)
+        saved = pieces_of(idata)
         return _by_decision(
             {k: (saved_episodes(v), v["membership"].values) for k, v in saved.items()}
         )
     idata = spread_out(idata, draws)
-    model = new if isinstance(new, Model) else _model_for(idata, new)
+    model = model_for(idata, new)
     target = Target(model, "own")
     rows = points_of(idata, target).reshape(-1, target.size)
     each = hidden_chances(target, rows, "membership")
@@ -120,7 +118,7 @@ def suspects(idata: xr.DataTree, *, least: float = 0.5) -> pd.DataFrame:
     >>> suspects(idata, least=0.9)[["episode", "step"]]  # doctest: +SKIP
     """
     tables = []
-    for name, saved in _pieces(checked_result(idata)).items():
+    for name, saved in pieces_of(checked_result(idata)).items():
         if "unreliable" in saved:
             demos: Any = saved_episodes(saved)
             columns = {"episode": demos.ids}
@@ -144,10 +142,6 @@ def _labels(idata: xr.DataTree) -> Any:
     return idata["posterior"]["label"]
 
 
-def _pieces(idata: xr.DataTree) -> dict[str, Any]:
-    return dict(idata["evidence"].children) if "evidence" in idata else {}
-
-
 def _decisions(demos: Any) -> dict[str, Any]:
     acted = demos.acted
     return {"episode": demos.ids[demos.episode_of_row[acted]], "step": demos.step_of_row[acted]}
@@ -161,32 +155,3 @@ def _by_decision(parts: dict[str, tuple[Any, Any]]) -> xr.DataArray:
         components = {"component": np.arange(chances.shape[1])}
         found.append(xr.DataArray(chances, places | components, ("decision", "component")))
     return xr.concat(found, "decision").rename("probability")
-
-
-def _model_for(idata: xr.DataTree, demos: Demonstrations) -> Model:
-    """Rebuild the likelihood from what was saved. Its priors are stand-ins, and never count."""
-    pieces, posterior = _pieces(idata), idata["posterior"]
-    saved = next(iter(pieces.values()))
-    settings = read_json(saved, "settings")
-    agent: Any = {"Boltzmann": Boltzmann, "SoftOptimal": SoftOptimal}.get(settings.get("agent"))
-    world: Any = saved["mdp"] if "mdp" in saved.children else idata.get("mdp")
-    plain = len(pieces) == 1 and saved.attrs["kind"] == "Choices" and agent
-    if not plain or np.isnan(world.attrs["discount"]):
-        raise ValueError("For this evidence, give a model like the fitted one with the new data.")
-    sites = read_json(saved, "sites")
-    agent = agent(**settings["known"], **dict.fromkeys(sites, Gamma(1.0)))
-    if "constant_data" in idata:
-        form: Any = LinearReward(np.asarray(idata["constant_data/features"]), Normal())
-    else:
-        form = (StateActionReward if "action" in posterior["reward"].dims else StateReward)(
-            Normal()
-        )
-    count = posterior.sizes["component"]
-    named = "membership" in idata and "agent" in idata["membership"].dims
-    reward = (
-        Mixture(form, count, by="auto" if named else "episode")
-        if "membership" in idata
-        else Switching(form, count)
-    )
-    offset = saved["offset"].values if "offset" in saved else None
-    return Model(mdp_from_dataset(world), reward, Choices(demos, agent, offset=offset))

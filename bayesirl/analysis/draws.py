@@ -1,5 +1,6 @@
-"""Rewards and policies, draw by draw."""
+"""Picking draws out of a result."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -7,18 +8,17 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from bayesirl.checks import whole_number
-from bayesirl.planning import plan
-from bayesirl.storage import checked_result, constant, mdp_from_dataset
+from bayesirl.storage import checked_result, constant
 
 
-def reward_draws(idata: xr.DataTree) -> xr.DataArray:
+def reward_draws(idata: xr.DataTree, group: str = "posterior") -> xr.DataArray:
     """Return ``(chain, draw, state[, action])`` rewards, computing them if `fit` left them out.
 
     Examples
     --------
     >>> reward_draws(idata.sel(draw=slice(0, 99))).mean(("chain", "draw"))  # doctest: +SKIP
     """
-    posterior: Any = checked_result(idata)["posterior"]
+    posterior: Any = checked_result(idata)[group]
     if "reward" in posterior:
         return posterior["reward"]
     if (features := constant(idata, "features")) is None:
@@ -34,6 +34,12 @@ def reward_draws(idata: xr.DataTree) -> xr.DataArray:
 def flat_draws(draws: Any) -> NDArray[Any]:
     """Join the chains: return ``[draw, ...]`` values."""
     return draws.values.reshape(-1, *draws.shape[2:])
+
+
+def entry_names(draws: Any) -> list[str]:
+    """Name each entry of ``(chain, draw, ...)`` draws, as in ``reward[3, left]``."""
+    labels = itertools.product(*(draws[dim].values.tolist() for dim in draws.dims[2:]))
+    return [f"{draws.name}[{', '.join(map(str, at))}]" if at else draws.name for at in labels]
 
 
 def saved_evidence(idata: xr.DataTree, holding: str, maker: str) -> Any:
@@ -75,31 +81,3 @@ def spread_out(idata: xr.DataTree, count: int) -> xr.DataTree:
     thinned = idata.copy()
     thinned["posterior"] = idata["posterior"].isel(draw=slice(None, None, stride))
     return thinned
-
-
-def best_action_probability(idata: xr.DataTree, *, draws: int = 400, step: int = 0) -> xr.DataArray:
-    """Return the posterior probability that each action is the optimal one, ``(state, action)``.
-
-    Tied actions share it. Terminal states have none. Under a horizon, `step` says when.
-
-    Examples
-    --------
-    >>> best_action_probability(idata).idxmax("action")  # doctest: +SKIP
-    """
-    idata = spread_out(idata, draws)
-    if "mdp" not in idata:
-        raise ValueError("This result has no MDP to plan in. Give one to Model.")
-    reward = single(reward_draws(idata)).values
-    reward = reward.reshape(-1, *reward.shape[2:])
-    saved: Any = idata["mdp"]
-    inferred = np.isnan(saved.attrs["discount"])
-    mdp = mdp_from_dataset(saved, 0.5 if inferred else None)
-    if whole_number("step", step, least=0) >= (mdp.horizon or np.inf):
-        raise ValueError(f"step is {step}, but the horizon allows steps 0 to {mdp.horizon} - 1.")
-    total = np.zeros(mdp.available.shape)
-    for n, table in enumerate(reward):
-        discount = np.ravel(idata["posterior"]["discount"])[n] if inferred else None
-        policy = np.asarray(plan(mdp, table, discount=discount).policy)
-        total += policy[step] if mdp.horizon else policy
-    coords = {dim: saved[dim].values for dim in ("state", "action")}
-    return xr.DataArray(total / len(reward) * mdp.choosable, coords, name="best_action")

@@ -1,7 +1,6 @@
 """The summary table, with what a reader needs to know beside it."""
 
 import html
-import itertools
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +9,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from bayesirl.analysis.draws import components_in_use, reward_draws
+from bayesirl.analysis.draws import components_in_use, entry_names, flat_draws, reward_draws
+from bayesirl.analysis.informed import directions_note, prior_of, width_ratio
 from bayesirl.inference.convergence import measure
 from bayesirl.storage import checked_result, read_json
 
@@ -41,6 +41,7 @@ def summary(
     """Return each parameter's mean, interval, ESS and R-hat, with notes on how to read them.
 
     The notes, also in ``.notes``, say what the data cannot determine and whether the fit converged.
+    ``vs_prior`` is the interval's width over the prior's: near 1, the data said nothing.
     A MAP result has the mode instead, and standard errors if they exist.
 
     Parameters
@@ -58,24 +59,34 @@ def summary(
     >>> summary(idata).loc["reward[3]", "mean"]  # doctest: +SKIP
     """
     notes = _cluster_notes(idata := components_in_use(checked_result(idata)))
-    posterior = idata["posterior"]
+    parts = []
+    for name in shown_names(idata, var_names):
+        variable = reward_draws(idata) if name == "reward" else idata["posterior"][name]
+        parts.append(rows_of(idata, variable, prior_of(idata, name), prob))
+    table = Summary(pd.concat(parts))
+    blind = [note for note in read_json(idata, "identifiability").values() if note]
+    blind = [] if idata.attrs["method"] == "prior" else blind + directions_note(idata)
+    problems = [f"Warning: {problem}" for problem in read_json(idata, "problems")]
+    table.notes = [*problems, *notes, *blind, *read_json(idata, "notes")]
+    return table
+
+
+def shown_names(idata: xr.DataTree, var_names: str | Sequence[str] | None) -> Sequence[str]:
+    """Check the variables that were asked for, or choose those worth showing."""
+    posterior = checked_result(idata)["posterior"]
     names = [var_names] if isinstance(var_names, str) else var_names
     if names is None:
         direction = idata.attrs.get("direction", "")
         derived = any(name in posterior for name in ("weights", "move_reward"))
         hidden = ["reward", "population_reward"] * (derived and "constant_data" in idata)
-        hidden += idata.attrs.get("auxiliary", "").split() + ["label"] * bool(notes)
+        hidden += idata.attrs.get("auxiliary", "").split() + ["label"] * ("membership" in idata)
         if idata.attrs.get("scale_free"):
             hidden.append(direction.removesuffix("_direction"))
         names = [str(name) for name in posterior.data_vars if name not in hidden]
         names.sort(key=lambda name: name != direction)
     for name in set(names) - {"reward", *posterior.data_vars}:
         raise ValueError(f"The posterior has no {name!r}. It has {list(posterior.data_vars)}.")
-    table = Summary(pd.concat([_rows(idata, name, prob) for name in names]))
-    blind = [note for note in read_json(idata, "identifiability").values() if note]
-    problems = [f"Warning: {problem}" for problem in read_json(idata, "problems")]
-    table.notes = [*problems, *notes, *blind, *read_json(idata, "notes")]
-    return table
+    return names
 
 
 def interval_ends(prob: float) -> tuple[float, float]:
@@ -101,11 +112,9 @@ def _cluster_notes(idata: xr.DataTree) -> list[str]:
     return notes
 
 
-def _rows(idata: xr.DataTree, name: str, prob: float) -> pd.DataFrame:
-    variable: Any = reward_draws(idata) if name == "reward" else idata["posterior"][name]
-    draws, method = variable.values.astype(float), idata.attrs["method"]
-    labels = itertools.product(*(variable[dim].values.tolist() for dim in variable.dims[2:]))
-    index = [f"{name}[{', '.join(map(str, at))}]" if at else name for at in labels]
+def rows_of(idata: xr.DataTree, variable: Any, prior: Any, prob: float) -> pd.DataFrame:
+    """Summarise ``(chain, draw, ...)`` draws that follow from a result, beside any `prior` ones."""
+    draws, method, name = variable.values.astype(float), idata.attrs["method"], variable.name
     if method == "map":
         columns = {"mode": draws[0, 0]}
         if "standard_error" in idata and name in idata["standard_error"]:
@@ -115,10 +124,14 @@ def _rows(idata: xr.DataTree, name: str, prob: float) -> pd.DataFrame:
         ends = interval_ends(prob)
         for end, values in zip(ends, np.quantile(draws, ends, axis=(0, 1)), strict=True):
             columns[f"{100 * end:.4g}%"] = values
+        if prior is not None:
+            columns["vs_prior"] = width_ratio(flat_draws(variable), flat_draws(prior), ends)
         if "approximate" not in idata.attrs:  # independent draws would pass whatever their quality
             columns |= {f"ess_{kind}": measure(kind, draws).round() for kind in ("bulk", "tail")}
             columns["r_hat"] = measure("r_hat", draws)
-    return pd.DataFrame({key: np.ravel(values) for key, values in columns.items()}, index)
+    return pd.DataFrame(
+        {key: np.ravel(values) for key, values in columns.items()}, entry_names(variable)
+    )
 
 
 def _short(value: float) -> str:

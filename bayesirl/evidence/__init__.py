@@ -4,6 +4,7 @@ from bayesirl.evidence.action_gaps import Advice, Optimality
 from bayesirl.evidence.base import Evidence, Planner, Scene
 from bayesirl.evidence.choices import Choices
 from bayesirl.evidence.failures import Failures
+from bayesirl.evidence.feedback import Feedback
 from bayesirl.evidence.leveraged import Leveraged
 from bayesirl.evidence.paths import Paths
 from bayesirl.evidence.policy_match import PolicyMatch
@@ -23,6 +24,7 @@ __all__ = [
     "Choices",
     "Evidence",
     "Failures",
+    "Feedback",
     "Judgement",
     "Leveraged",
     "Optimality",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -16,11 +17,11 @@ from bayesirl.checks import known_number
 from bayesirl.compiler import unshared
 from bayesirl.demonstrations import Demonstrations
 from bayesirl.evidence.base import Record, Scene, Sight
-from bayesirl.evidence.margins import Constraints, Margins, convex_values
+from bayesirl.evidence.margins import Constraints, Margins, convex_best, convex_values
 from bayesirl.evidence.sight import sight_from
 from bayesirl.expert import UNKNOWN, as_policy, one_action_each
 from bayesirl.mdp import MDP
-from bayesirl.planning import Follow, occupancy
+from bayesirl.planning import Follow, HardMax, occupancy
 from bayesirl.rewards import Reward
 
 
@@ -31,6 +32,7 @@ class _ActionGaps(Margins):
     """
 
     margin = 0.0
+    against_best = False  # whether the rival's Q is the optimal one instead
     discount: float
     chosen: NDArray[np.int64]
     probability: NDArray[np.float64]
@@ -73,7 +75,10 @@ class _ActionGaps(Margins):
     def gaps(self, scene: Scene) -> Float[Array, " gap"]:
         probability, (state, better, rival) = unshared((self.probability, self.pairs))
         q = scene.solve(self.mdp, Follow(jnp.asarray(probability.T))).q
-        return (q[better, state] - q[rival, state]) / self.discount - self.margin
+        rivals = q
+        if self.against_best:
+            rivals = replace(scene, name=f"{scene.name}/best").solve(self.mdp, HardMax()).q
+        return (q[better, state] - rivals[rival, state]) / self.discount - self.margin
 
     def convex_gaps(self, reward: Any) -> tuple[Any, Constraints]:
         mdp, (state, better, rival) = self.mdp, self.pairs
@@ -81,7 +86,11 @@ class _ActionGaps(Margins):
         going = np.flatnonzero(~mdp.terminal)
         pairs = np.arange(mdp.available.size)
         followed = sparse.csr_array((self.probability.ravel(), (pairs // mdp.n_actions, pairs)))
-        gaps = q[state * mdp.n_actions + better] - q[state * mdp.n_actions + rival]
+        rivals = q
+        if self.against_best:
+            _, rivals, bounded = convex_best(mdp, reward, self.shape)
+            constraints += bounded
+        gaps = q[state * mdp.n_actions + better] - rivals[state * mdp.n_actions + rival]
         return gaps / self.discount - self.margin, [*constraints, v[going] == followed[going] @ q]
 
     def sight(self, shape: tuple[int, ...]) -> Sight:
@@ -143,6 +152,9 @@ class Optimality(_ActionGaps):
 class Advice(_ActionGaps):
     """In some states, one action was said to be better than others (Kunapuli et al., 2013).
 
+    It must beat them even if they are followed by optimal play, so advice that costs nothing is
+    honoured by the optimal policy.
+
     Parameters
     ----------
     policy
@@ -157,6 +169,8 @@ class Advice(_ActionGaps):
     --------
     >>> evidence = Advice([1, -1, 0], [(1, 0)])
     """
+
+    against_best = True
 
     def __init__(
         self,

@@ -17,6 +17,7 @@ from scipy import sparse
 
 from bayesirl.mdp import MDP
 from bayesirl.planning import Backup, Payoff, Problem, Solution, pose
+from bayesirl.planning.simulate import Follower
 from bayesirl.rewards import Reward
 
 UNSEEN = "unseen"  # the `free_scale` of evidence that no rescaling of the reward changes
@@ -106,6 +107,7 @@ class Sight(NamedTuple):
     entries: NDArray[np.bool_]  # the reward's entries that can affect it
     free_shift: NDArray[np.float64] | None = None  # a change of level that it cannot see
     parameters: NDArray[np.bool_] | None = None  # those that can affect it, if known, flattened
+    shaped_in: MDP | None = None  # the world whose potential shaping it cannot see, if any
 
 
 class Evidence(ABC):
@@ -180,6 +182,22 @@ class Evidence(ABC):
         Evidence that sees no scale adds `pull` times the log of the reward's, to keep it off 0.
         """
         return self
+
+    def chances(self, scene: Scene) -> dict[str, Array]:
+        """Return what `simulate` needs to know of one reward."""
+        why = "is a loss, not a model of data" if self.loss_based else "defines no `simulate`"
+        raise NotImplementedError(f"{type(self).__name__} {why}, so nothing can be drawn from it.")
+
+    def simulate(self, chances: dict[str, Any], follow: Follower, rng: np.random.Generator) -> Self:
+        """Return the evidence with new data of the same design.
+
+        Each of `chances` has a leading axis of rewards, and `follow` says which one a unit has.
+        """
+        raise NotImplementedError
+
+    def statistics(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
+        """Return summaries of the data to compare with simulations, each with its axis names."""
+        return {}
 
     def story(self, sites: dict[str, str]) -> list[str]:
         """Return the lines that a model prints, given the site name of each unknown."""

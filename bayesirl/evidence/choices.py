@@ -24,7 +24,10 @@ from bayesirl.evidence.base import Evidence, Record, Scene, Sight
 from bayesirl.evidence.sight import sight_from
 from bayesirl.mdp import MDP
 from bayesirl.planning.payoff import known_reward
+from bayesirl.planning.simulate import Follower, roll_out
 from bayesirl.rewards import Reward
+
+UNLIMITED = 20  # times the longest episode: where simulations stop, if no episode was cut short
 
 
 class Choices(Evidence):
@@ -91,10 +94,20 @@ class Choices(Evidence):
                 f"{type(self.agent).__name__} cannot plan for rewards on random transitions. "
                 "SoftOptimal can, as in methods.mce."
             )
-        for name in vars(self):
+        return bound._afresh()
+
+    def with_demos(self, demos: Demonstrations) -> Self:
+        """Return the same kind of evidence for other episodes."""
+        demos.need_actions(type(self).__name__)
+        other = copy(self)
+        other.demos = demos
+        return other._afresh()
+
+    def _afresh(self) -> Self:
+        for name in list(vars(self)):
             if isinstance(getattr(type(self), name, None), cached_property):
-                del vars(bound)[name]
-        return bound
+                del vars(self)[name]
+        return self
 
     def unknowns(self) -> dict[str, Distribution]:
         discount = self.mdp.discount
@@ -162,7 +175,36 @@ class Choices(Evidence):
         return (plane * mdp.n_states + demos.states)[demos.acted]
 
     def sight(self, shape: tuple[int, ...]) -> Sight:
-        return sight_from(self.mdp, self.counts.reshape(-1, self.mdp.n_states).any(axis=0), shape)
+        found = sight_from(self.mdp, self.counts.reshape(-1, self.mdp.n_states).any(axis=0), shape)
+        return (
+            found
+            if self.agent.neutral or self.mdp.transitions.data.min() == 1
+            else found._replace(shaped_in=None)
+        )
+
+    def chances(self, scene: Scene) -> dict[str, Array]:
+        if self.loss_based:
+            return super().chances(scene)
+        return {"policy": jnp.exp(self.act(scene)[0]).swapaxes(-1, -2)}
+
+    def simulate(self, chances: dict[str, Any], follow: Follower, rng: np.random.Generator) -> Self:
+        """Each episode starts where it did, and is cut short if it was."""
+        demos, last = self.demos, np.cumsum(self.demos.lengths) - 1
+        limits = demos.lengths - ~demos.acted[last]
+        ended = self.mdp.terminal[demos.states[last]]
+        limits = np.where(ended, limits.max() * (UNLIMITED if ended.all() else 1), limits)
+        starts = demos.states[last - demos.lengths + 1]
+        rows = roll_out(
+            self.mdp, chances["policy"], follow, starts, limits, rng, chances.get("tilt")
+        )
+        return self.with_demos(Demonstrations.from_rows(*rows, agents=demos.agents, ids=demos.ids))
+
+    def statistics(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
+        counts = self.counts.reshape(-1, self.mdp.n_actions, self.mdp.n_states).sum(axis=0)
+        return {
+            "visits": (("state",), counts.sum(axis=0)),
+            "actions": (("action",), counts.sum(axis=1)),
+        }
 
     def free_scale(self) -> str | None:
         anchored = self.offset is not None and np.any(self.offset)

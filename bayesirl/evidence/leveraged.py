@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +16,7 @@ from bayesirl.demonstrations import Demonstrations
 from bayesirl.evidence.base import Planner, Record, Scene
 from bayesirl.evidence.choices import Choices
 from bayesirl.mdp import MDP
+from bayesirl.planning.simulate import Follower
 from bayesirl.ranks.given import one_each
 
 
@@ -65,11 +66,23 @@ class Leveraged(Choices):
         return super().unknowns() | ({"proficiency": self.prior} if self.prior else {})
 
     def log_terms(self, scene: Scene) -> Float[Array, "level *step action state"]:
+        return jnp.where(self.counts > 0, self._log_policies(scene), 0)
+
+    def chances(self, scene: Scene) -> dict[str, Array]:
+        return {"policy": jnp.exp(self._log_policies(scene)).swapaxes(-1, -2)}
+
+    def simulate(self, chances: dict[str, Any], follow: Follower, rng: np.random.Generator) -> Self:
+        def at_its_level(episodes: Any, states: Any) -> Any:
+            return follow(episodes, states) * len(self.levels) + self.level[episodes]
+
+        return super().simulate(chances, at_its_level, rng)
+
+    def _log_policies(self, scene: Scene) -> Float[Array, "level *step action state"]:
         def act(planner: Planner, level: Array) -> Array:
             return self.act(replace(scene, reward=level * scene.reward, planner=planner))[0]
 
         levels = jnp.asarray(self.levels.tolist()) * scene.unknowns.get("proficiency", 1.0)
-        return jnp.where(self.counts > 0, scene.planner.each(scene.name, act, levels), 0)
+        return scene.planner.each(scene.name, act, levels)
 
     def free_scale(self) -> str | None:
         return "proficiency" if self.prior else super().free_scale()

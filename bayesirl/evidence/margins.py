@@ -88,6 +88,16 @@ class Margins(Evidence):
         return f"{gap} earns {self.gain:g} a unit above 0, and costs {self.violation:g} below"
 
 
+def over_time(mdp: MDP) -> sparse.csr_array:
+    """Return the transitions from ``[step * state * action]`` to ``[step * state]``."""
+    if not (steps := mdp.horizon):
+        return mdp.transitions
+    # After the last step only terminal states pay, and the same as at that step.
+    last = sparse.coo_array(([1.0], ([steps - 1], [steps - 1])), shape=(steps, steps))
+    ending = sparse.kron(last, mdp.transitions @ sparse.diags_array(mdp.terminal * 1.0))
+    return sparse.csr_array(sparse.kron(sparse.eye_array(steps, k=1), mdp.transitions) + ending)
+
+
 def convex_values(mdp: MDP, reward: Any, shape: Sequence[int]) -> tuple[Any, Any, Constraints]:
     """Return CVXPY ``[step * state]`` values, and the ``[step * state * action]`` values they give.
 
@@ -99,14 +109,23 @@ def convex_values(mdp: MDP, reward: Any, shape: Sequence[int]) -> tuple[Any, Any
     v, ends = cp.Variable(steps * mdp.n_states), np.tile(mdp.terminal, steps)
     final = reward if by_state else np.zeros(mdp.n_states)
     entry = np.arange(mdp.available.size) // (mdp.n_actions if by_state else 1)
-    ahead = mdp.transitions
-    if mdp.horizon:  # after the last step only terminal states pay, and theirs never change
-        last = sparse.coo_array(([1.0], ([steps - 1], [steps - 1])), shape=(steps, steps))
-        ending = sparse.kron(last, ahead @ sparse.diags_array(mdp.terminal * 1.0))
-        ahead = sparse.kron(sparse.eye_array(steps, k=1), ahead) + ending
-    q = reward[np.tile(entry, steps)] + mdp.discount * ahead @ v
+    q = reward[np.tile(entry, steps)] + mdp.discount * over_time(mdp) @ v
     at = np.flatnonzero(ends)
     return v, q, [v[at] == final[at % mdp.n_states]] if at.size else []
+
+
+def convex_best(
+    mdp: MDP, reward: Any, shape: Sequence[int], extra: Any = 0.0
+) -> tuple[Any, Any, Constraints]:
+    """Like `convex_values`, for values that are at least the optimal ones of the reward + `extra`.
+
+    The first constraint's duals are the optimal agent's visits to each choosable pair.
+    """
+    v, q, constraints = convex_values(mdp, reward, shape)
+    steps = (mdp.horizon or 1, *mdp.available.shape)
+    pairs = np.flatnonzero(np.broadcast_to(mdp.choosable, steps))
+    best = v[pairs // mdp.n_actions] >= q[pairs] + np.broadcast_to(extra, steps).ravel()[pairs]
+    return v, q, [best, *constraints]
 
 
 def maximise(objective: Any, constraints: Constraints) -> None:

@@ -54,7 +54,7 @@ class Paths(ListedChoices):
     def log_terms(self, scene: Scene) -> Float[Array, " move"]:
         mdp, moves = self.mdp, dynamics_of(self.mdp).moves
         log_policy, v, agent = self.act(scene)
-        after = jnp.vstack([v[1:], v[0] * mdp.terminal]) if mdp.horizon else v[None]
+        after = self._after(v)
         hoped = jax.vmap(lambda v: agent.backup().anticipate(moves, moves.ahead(v)))(after)
         cell, landing = np.divmod(self._moves[0], mdp.n_states + 1)
         step, action, state = np.unravel_index(cell, hoped.shape)
@@ -62,6 +62,16 @@ class Paths(ListedChoices):
         chance = np.where(seen, mdp.transitions[state * mdp.n_actions + action, landing], 1)
         luck = np.log(chance) + agent.logits(after[step, landing] - hoped.ravel()[unshared(cell)])
         return log_policy.ravel()[cell] + seen * luck
+
+    def chances(self, scene: Scene) -> dict[str, Array]:
+        log_policy, v, agent = self.act(scene)
+        return {
+            "policy": jnp.exp(log_policy).swapaxes(-1, -2),
+            "tilt": agent.logits(self._after(v)),
+        }
+
+    def _after(self, v: Array) -> Float[Array, "step state"]:
+        return jnp.vstack([v[1:], v[0] * self.mdp.terminal]) if self.mdp.horizon else v[None]
 
     @property
     def _layout(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -1,6 +1,6 @@
 """Evidence from comparisons of two episodes."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from bayesirl.checks import number_or_prior
 from bayesirl.compiler import unshared
 from bayesirl.evidence.base import Scene
 from bayesirl.evidence.returns import Judgement
+from bayesirl.planning.simulate import Follower
 from bayesirl.ranks.given import positions
 
 
@@ -88,6 +89,17 @@ class Preferences(Judgement):
         tie = jnp.log(self.setting(scene, "tie_weight"))
         chosen = jnp.where(outcomes == 0.5, tie, (outcomes - 0.5) * gap)
         return chosen - jnp.logaddexp(jnp.logaddexp(gap / 2, -gap / 2), tie)
+
+    def simulate(self, chances: dict[str, Any], follow: Follower, rng: np.random.Generator) -> Self:
+        returns = chances["returns"][follow(np.arange(len(self.pairs)), None), self.pairs.T]
+        half = chances["rationality"][0] * (returns[0] - returns[1]) / 2
+        with np.errstate(divide="ignore"):
+            odds = np.array(np.broadcast_arrays(-half, np.log(chances["tie_weight"][0]), half))
+        return self._with(outcomes=(odds + rng.gumbel(size=odds.shape)).argmax(axis=0) / 2)
+
+    def statistics(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
+        won = np.column_stack([self.outcomes, 1 - self.outcomes]).ravel()
+        return {"wins": (("episode",), np.bincount(self.pairs.ravel(), won, len(self.demos)))}
 
     def compared(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         return self.pairs[:, 0], self.pairs[:, 1]

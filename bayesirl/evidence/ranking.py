@@ -1,6 +1,6 @@
 """Evidence from rankings of episodes."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from bayesirl.checks import number_or_prior
 from bayesirl.compiler import unshared
-from bayesirl.evidence.base import Scene
+from bayesirl.evidence.base import Record, Scene
 from bayesirl.evidence.returns import Judgement
+from bayesirl.planning.simulate import Follower
 from bayesirl.ranks.given import read_rankings
 from bayesirl.ranks.plackett_luce import PlackettLuce
 
@@ -66,6 +67,19 @@ class Ranking(Judgement):
         rationality = jnp.asarray(rationality)[ranker] if jnp.ndim(rationality) else rationality
         return self._log_probability(rationality * self.returns(scene)[episode])
 
+    def simulate(self, chances: dict[str, Any], follow: Follower, rng: np.random.Generator) -> Self:
+        """Each ranker orders the same episodes, with ties of the same sizes."""
+        ranker, episode, *_ = self.rankings
+        rationality = np.broadcast_to(chances["rationality"][0], len(self.rankings.labels))[ranker]
+        utility = rationality * chances["returns"][follow(ranker, None), episode]
+        order = np.lexsort((-utility - rng.gumbel(size=len(ranker)), ranker))
+        return self._with(rankings=self.rankings._replace(episode=episode[order]))
+
+    def statistics(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
+        _, episode, rank, *_ = self.rankings
+        sums, counts = (np.bincount(episode, own, len(self.demos)) for own in (rank, None))
+        return {"mean_rank": (("episode",), sums / np.where(counts, counts, np.nan))}
+
     def unit_labels(self) -> NDArray[Any]:
         return self.rankings.labels
 
@@ -88,6 +102,10 @@ class Ranking(Judgement):
             f"{count} ranking{'s' * (count > 1)} of {len(self.demos)} episodes",
             f"ranks ~ PlackettLuce({self.tell(sites, 'rationality')} · G)",
         ]
+
+    def record(self) -> Record:
+        arrays, settings = super().record()
+        return Record(arrays, settings | {"named": self.rankings.named})
 
     def observed(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
         ranker, episode, rank, labels, _ = self.rankings

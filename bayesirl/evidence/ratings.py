@@ -15,6 +15,7 @@ from bayesirl.compiler import unshared
 from bayesirl.evidence.base import Scene
 from bayesirl.evidence.returns import Judgement
 from bayesirl.mdp import MDP
+from bayesirl.planning.simulate import Follower
 from bayesirl.ranks.given import one_each
 from bayesirl.rewards import Reward
 
@@ -98,6 +99,16 @@ class Ratings(Judgement):
         over = jax.nn.log_sigmoid(utility - cuts[np.maximum(level - 1, 0)])
         widths = jnp.pad(jnp.log(-jnp.expm1(-jnp.diff(cuts))), 1)
         return jnp.where(level < top, under, 0) + jnp.where(level > 0, over, 0) + widths[level]
+
+    def simulate(self, chances: dict[str, Any], follow: Follower, rng: np.random.Generator) -> Self:
+        each = np.arange(len(self.demos))
+        utility = chances["rationality"][0] * chances["returns"][follow(each, None), each]
+        felt = utility + rng.logistic(size=len(each))
+        return self._with(level=np.searchsorted(chances["cutpoints"][0], felt))
+
+    def statistics(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
+        counts = np.bincount(self.level, minlength=len(self.levels))
+        return {"ratings": (("level",), counts), "rating": (("episode",), self.level + 1)}
 
     def unit_labels(self) -> NDArray[Any]:
         return self.demos.ids

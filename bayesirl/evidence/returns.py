@@ -84,6 +84,17 @@ class Judgement(Evidence):
         """Return a setting's value: the given number, or the prior's draw."""
         return scene.unknowns.get(name, unshared(self.settings[name]))
 
+    def chances(self, scene: Scene) -> dict[str, Array]:
+        if self.loss_based:
+            return super().chances(scene)
+        settings = {name: jnp.asarray(self.setting(scene, name)) for name in self.settings}
+        return settings | {"returns": self.returns(scene)}
+
+    def _with(self, **data: Any) -> Self:
+        other = copy(self)
+        vars(other).update(data)
+        return other
+
     def unknowns(self) -> dict[str, Distribution]:
         return {k: v for k, v in self.settings.items() if isinstance(v, Distribution)}
 

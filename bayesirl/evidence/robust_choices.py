@@ -20,7 +20,9 @@ from bayesirl.demonstrations import Demonstrations
 from bayesirl.evidence.base import Record, Scene
 from bayesirl.evidence.choices import ListedChoices
 from bayesirl.evidence.product import Product
+from bayesirl.expert import even_policy
 from bayesirl.mdp import MDP
+from bayesirl.planning.simulate import Follower
 
 
 class RobustChoices(ListedChoices):
@@ -65,8 +67,7 @@ class RobustChoices(ListedChoices):
     def unpooled(self) -> Self:
         apart = copy(self)
         apart._pooled = False
-        vars(apart).pop("_layout", None)
-        return apart
+        return apart._afresh()
 
     def unknowns(self) -> dict[str, dist.Distribution]:
         known = isinstance(self.reliability, float)
@@ -90,6 +91,21 @@ class RobustChoices(ListedChoices):
 
     def tally(self) -> sparse.csr_array | None:
         return super().tally() if self.stepwise else None
+
+    def chances(self, scene: Scene) -> dict[str, Array]:
+        share = jnp.asarray(scene.unknowns.get("reliability", self.reliability))
+        return super().chances(scene) | {"reliability": share}
+
+    def simulate(self, chances: dict[str, Any], follow: Follower, rng: np.random.Generator) -> Self:
+        policies, share = chances["policy"], chances["reliability"][0]
+        random = np.broadcast_to(even_policy(self.mdp), policies[:1].shape)
+        sound = rng.random(len(self.demos)) < share
+
+        def fallible(episodes: Any, states: Any) -> Any:
+            reliable = rng.random(len(episodes)) < share if self.stepwise else sound[episodes]
+            return np.where(reliable, follow(episodes, states), len(policies))
+
+        return super().simulate({"policy": np.concatenate([policies, random])}, fallible, rng)
 
     def finding(self, sums: NDArray[np.float64]) -> tuple[tuple[str, ...], NDArray[np.float64]]:
         chance = sums / self.repeats()

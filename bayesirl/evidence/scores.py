@@ -1,7 +1,8 @@
 """Evidence from numerical scores of episodes."""
 
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 import numpyro.distributions as dist
 from jax.scipy.stats import norm
 from jaxtyping import Array, Float
@@ -11,6 +12,7 @@ from bayesirl.checks import number_or_prior
 from bayesirl.compiler import unshared
 from bayesirl.evidence.base import Scene
 from bayesirl.evidence.returns import Judgement
+from bayesirl.planning.simulate import Follower
 from bayesirl.ranks.given import one_each
 
 
@@ -51,6 +53,14 @@ class Scores(Judgement):
 
     def log_terms(self, scene: Scene) -> Float[Array, " episode"]:
         return norm.logpdf(unshared(self.scores), self.returns(scene), self.setting(scene, "noise"))
+
+    def simulate(self, chances: dict[str, Any], follow: Follower, rng: np.random.Generator) -> Self:
+        each = np.arange(len(self.demos))
+        means = chances["returns"][follow(each, None), each]
+        return self._with(scores=rng.normal(means, chances["noise"][0]))
+
+    def statistics(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
+        return {"score": (("episode",), self.scores)}
 
     def unit_labels(self) -> NDArray[Any]:
         return self.demos.ids

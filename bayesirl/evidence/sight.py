@@ -35,4 +35,4 @@ def sight_from(mdp: MDP, visited: NDArray[np.bool_], shape: tuple[int, ...]) -> 
     elif by_state and mdp.horizon is None:
         discount = mdp.discount if isinstance(mdp.discount, float) else float(mdp.discount.mean)
         shift = np.where(mdp.terminal, 1, 1 - discount)  # adds 1 to every value
-    return Sight(entries, shift)
+    return Sight(entries, shift, None, None if mdp.horizon else mdp)

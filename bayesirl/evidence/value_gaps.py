@@ -14,7 +14,7 @@ from scipy import sparse
 from bayesirl.compiler import unshared
 from bayesirl.demonstrations import Demonstrations
 from bayesirl.evidence.base import Record, Scene
-from bayesirl.evidence.margins import Constraints, Margins, convex_values
+from bayesirl.evidence.margins import Constraints, Margins, convex_best
 from bayesirl.evidence.product import Product
 from bayesirl.expert import as_policy, expert_flows
 from bayesirl.mdp import MDP
@@ -172,13 +172,9 @@ class ValueGap(_ValueGaps):
         return (scene.reward.ravel() @ collected - (v[0] if self.mdp.horizon else v) @ start)[None]
 
     def convex_gaps(self, reward: Any) -> tuple[Any, Constraints]:
-        """The first constraint's duals are the optimal agent's visits to each choosable pair."""
-        mdp, steps = self.mdp, self.mdp.horizon or 1
-        v, q, constraints = convex_values(mdp, reward, self.shape)
-        pairs = np.flatnonzero(np.tile(mdp.choosable.ravel(), steps))
-        optimal = v[pairs // mdp.n_actions] >= q[pairs] + np.tile(self.loss.ravel(), steps)[pairs]
-        gap = self.collected[None] @ reward - self.start[None] @ v[: mdp.n_states]
-        return gap, [optimal, *constraints]
+        v, _, constraints = convex_best(self.mdp, reward, self.shape, self.loss)
+        gap = self.collected[None] @ reward - self.start[None] @ v[: self.mdp.n_states]
+        return gap, constraints
 
     def story(self, sites: dict[str, str]) -> list[str]:
         best = "the optimal one" + (", with a known loss added," if np.any(self.loss) else "")

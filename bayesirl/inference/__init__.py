@@ -1,8 +1,7 @@
-"""Backends behind one `fit`, and the result that they share."""
+"""Backends, behind one `fit`."""
 
 from bayesirl.inference.batch import fit_many
 from bayesirl.inference.convergence import ConvergenceWarning
-from bayesirl.inference.fitting import fit
-from bayesirl.inference.result import log_likelihood
+from bayesirl.inference.fitting import fit, sample_prior
 
-__all__ = ["ConvergenceWarning", "fit", "fit_many", "log_likelihood"]
+__all__ = ["ConvergenceWarning", "fit", "fit_many", "sample_prior"]

@@ -1,6 +1,6 @@
 """Many independent fits at once."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any
 
@@ -51,21 +51,31 @@ def fit_many(
     jobs = [(model, method, seed + n, False, options) for n, model in enumerate(models)]
     for model, *_ in jobs:
         check_request(model, method, options)
+    results = run_many(fit_quietly, jobs, executor, progress)
+    for n, idata in enumerate(results):
+        warn_of_problems(idata, f"Fit {n}: ")
+    return results
+
+
+def run_many(
+    work: Callable[..., Any], jobs: Sequence[Any], executor: Executor | None, progress: bool
+) -> list[Any]:
+    """Return ``work(*job)`` for each job, in order."""
     results: list[Any] = [None] * len(jobs)
     errors: dict[int, Exception] = {}
     threads = ThreadPoolExecutor(cores())
-    futures: list[Future[xr.DataTree]] = []
+    futures: list[Future[Any]] = []
     try:
         for job in jobs:
             futures.append(
-                executor.submit(_fit_parcel, cloudpickle.dumps(job))
+                executor.submit(_run_parcel, cloudpickle.dumps((work, job)))
                 if executor
-                else threads.submit(fit_quietly, *job)
+                else threads.submit(work, *job)
             )
         for n, future in enumerate(tqdm(futures, "fits", disable=not progress, delay=2)):
             try:
                 lost = executor and future.exception()
-                results[n] = fit_quietly(*jobs[n]) if lost else future.result()
+                results[n] = work(*jobs[n]) if lost else future.result()
             except Exception as error:
                 errors[n] = error
     except KeyboardInterrupt as interrupt:
@@ -81,10 +91,9 @@ def fit_many(
         )
         failure.results = results
         raise failure from first
-    for n, idata in enumerate(results):
-        warn_of_problems(idata, f"Fit {n}: ")
     return results
 
 
-def _fit_parcel(parcel: bytes) -> xr.DataTree:
-    return fit_quietly(*cloudpickle.loads(parcel))
+def _run_parcel(parcel: bytes) -> Any:
+    work, job = cloudpickle.loads(parcel)
+    return work(*job)

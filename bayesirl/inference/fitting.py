@@ -22,10 +22,10 @@ from bayesirl.inference.mode import fit_map
 from bayesirl.inference.nuts import Nuts
 from bayesirl.inference.outcome import Outcome
 from bayesirl.inference.policywalk import PolicyWalk
+from bayesirl.inference.prior import PRIOR_DRAWS, prior_mass_removed, prior_points
 from bayesirl.inference.result import build_result
 from bayesirl.inference.size import reserve_planning
 from bayesirl.inference.smc import fit_smc
-from bayesirl.inference.starts import PRIOR_DRAWS, prior_mass_removed
 from bayesirl.inference.target import Target, counting
 from bayesirl.inference.value_hmc import ValueHmc
 from bayesirl.inference.value_space import ValueSpace
@@ -105,8 +105,29 @@ def fit(
     return idata
 
 
+def sample_prior(model: Callable[[], Any], *, draws: int = 1000, seed: int = 0) -> xr.DataTree:
+    """Return the prior as a result: the posterior given no data, for any plot, check or decision.
+
+    Examples
+    --------
+    >>> plot_reward(sample_prior(model))  # doctest: +SKIP
+    """
+    rng, target = np.random.default_rng(whole_number("seed", seed, least=0)), Target(model)
+    outcome = Outcome(
+        "prior", target, prior_points(target, whole_number("draws", draws), rng)[None]
+    )
+    outcome.notes.append("These are draws of the prior. The evidence played no part.")
+    return build_result(outcome, seed)
+
+
 def fit_quietly(
-    model: Any, method: str, seed: int, progress: bool, options: dict[str, Any]
+    model: Any,
+    method: str,
+    seed: int,
+    progress: bool,
+    options: dict[str, Any],
+    *,
+    beside_prior: bool = True,
 ) -> xr.DataTree:
     """Like `fit`, leaving problems in the result without warning of them."""
     check_request(model, method, options)
@@ -128,7 +149,7 @@ def fit_quietly(
                 outcome = _OTHERS[method](model, rng, **settings)
         if outcome.target.forbids:
             _report_truncation(outcome, rng)
-        return build_result(outcome, seed)
+        return build_result(outcome, seed, beside_prior=beside_prior)
 
 
 def warn_of_problems(idata: xr.DataTree, heading: str = "") -> None:

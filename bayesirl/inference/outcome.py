@@ -48,6 +48,8 @@ class Outcome:
     @cached_property
     def alignment(self) -> Alignment | None:
         """The order in which to put each row's components, if they have none of their own."""
+        if self.method == "prior":  # which the data must have no say in
+            return None
         if isinstance(self._reward, Mixture):
             return align_mixture(self.target, self.rows, self.labels)
         return align_steps(self.target, self.rows) if isinstance(self._reward, Switching) else None
@@ -66,7 +68,7 @@ class Outcome:
     def in_order(self, sites: Arrays) -> Arrays:
         """Return those of ``[row, ...]`` arrays that a result shows, with components aligned."""
         if self.alignment is None:
-            return sites
+            return {name: own for name, own in sites.items() if self._shown(name)}
         return {
             name: reordered(own, axes_of(self.target, name, own.shape[1:]), self.alignment.order)
             for name, own in sites.items()

@@ -13,8 +13,9 @@ from bayesirl.identifiability import blindness
 from bayesirl.inference.axes import axes_of, storable
 from bayesirl.inference.labels.findings import add_findings
 from bayesirl.inference.outcome import Outcome
+from bayesirl.inference.prior import PRIOR_DRAWS, NoPriorDrawsError, prior_points
 from bayesirl.inference.size import MOST_ENTRIES, affordable
-from bayesirl.inference.target import Target, Vector
+from bayesirl.inference.target import LOG_PRIOR, Target, Vector
 from bayesirl.model import Model
 from bayesirl.several import Several
 from bayesirl.storage import FORMAT, checked_result, mdp_to_dataset
@@ -23,34 +24,42 @@ from bayesirl.version import __version__
 SAMPLE = ("chain", "draw")
 
 
-def build_result(outcome: Outcome, seed: int) -> xr.DataTree:
+def build_result(outcome: Outcome, seed: int, *, beside_prior: bool = True) -> xr.DataTree:
     """Return the draws with everything needed to read them without the model."""
     target, model, shape = outcome.target, outcome.target.model, outcome.points.shape[:2]
     sites = {k: v.reshape(shape + v.shape[1:]) for k, v in outcome.find_sites().items()}
     coords = dict(zip(SAMPLE, map(np.arange, shape), strict=True))
+    densities = {k.removeprefix(LOG_PRIOR): sites.pop(k) for k in list(sites) if LOG_PRIOR in k}
     groups = {"posterior": _labelled(target, sites, SAMPLE).assign_coords(coords)}
+    groups["log_prior"] = xr.Dataset(
+        {storable(k): (SAMPLE, v) for k, v in densities.items()}, coords
+    )
+    if beside_prior and (prior := _prior_beside(outcome, seed)):
+        groups["prior"] = prior
     if outcome.stats:
         groups["sample_stats"] = xr.Dataset(
             {k: (SAMPLE, v) for k, v in outcome.stats.items()}, coords
         )
     if outcome.standard_errors:
-        errors = outcome.in_order({k: own[None] for k, own in outcome.standard_errors.items()})
+        errors = {k: own[None] for k, own in outcome.standard_errors.items() if LOG_PRIOR not in k}
+        errors = outcome.in_order(errors)
         groups["standard_error"] = _labelled(target, {k: own[0] for k, own in errors.items()}, ())
     if model:
         groups |= _story(model)
-        add_findings(groups, outcome)
+        if outcome.method != "prior":
+            add_findings(groups, outcome)
     notes = list(outcome.notes)
     if _pointwise_fits(outcome):
         with suppress(KeyboardInterrupt):  # which must not cost the draws
             groups["log_likelihood"] = _pointwise(
                 target, outcome.points, outcome.pointwise
             ).assign_coords(coords)
-    if target.shapes.terms and "log_likelihood" not in groups:
-        notes.append("log_likelihood is left out; bayesirl.log_likelihood(idata, model) gives it.")
+    if target.shapes.terms and "log_likelihood" not in groups and outcome.method != "prior":
+        notes.append("log_likelihood is left out; bayesirl.log_likelihood(idata) gives it.")
     if "reward" in target.shapes.sites and "reward" not in sites:
         notes.append("The reward table is left out; bayesirl.reward_draws(idata) gives it.")
     losses = [name for name, e in model.evidence.items() if e.loss_based] if model else []
-    if losses and outcome.method != "map":
+    if losses and outcome.method not in ("map", "prior"):
         notes.append(
             f"{' and '.join(losses)} is a loss, not a likelihood: its weight sets the intervals' "
             "width, so they are not credible intervals in the strict sense."
@@ -67,22 +76,17 @@ def build_result(outcome: Outcome, seed: int) -> xr.DataTree:
         "problems": json.dumps(outcome.problems),
     }
     if model:
+        attrs["site"] = model.reward.site
         attrs["auxiliary"] = " ".join([*model.reward.auxiliary, *model.form.auxiliary])
+    if model and isinstance(model.reward, Several):
+        attrs["several"] = json.dumps(model.reward.record())
     if model and model.direction:
         attrs |= {"direction": model.direction, "scale_free": int(model.scale_free)}
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs | outcome.attrs), **groups})
 
 
-def log_likelihood(idata: xr.DataTree, model: Any) -> xr.Dataset:
-    """Compute the pointwise log-likelihood of a model's evidence under a result's draws.
-
-    `fit` leaves this group out when it is large. `model` is the one that was fitted, or one with
-    the same unknowns and other data, which gives a held-out log-likelihood.
-
-    Examples
-    --------
-    >>> idata["log_likelihood"] = log_likelihood(idata, model)  # doctest: +SKIP
-    """
+def pointwise_under(idata: xr.DataTree, model: Any) -> xr.Dataset:
+    """Return the pointwise log-likelihood of a model's evidence under a result's draws."""
     target = Target(model, "own")
     found = _pointwise(target, points_of(idata, target))
     return found.assign_coords({dim: idata["posterior"][dim].values for dim in SAMPLE})
@@ -102,6 +106,28 @@ def points_of(idata: xr.DataTree, target: Target) -> Vector:
             )
         columns.append(np.reshape(np.asarray(draws), (*draws.shape[:2], -1)))
     return np.concatenate(columns, axis=2, dtype=np.float64)
+
+
+def _prior_beside(outcome: Outcome, seed: int) -> xr.Dataset | None:
+    """Return draws of the reward's prior, against which to see what the data taught."""
+    target, model = outcome.target, outcome.target.model
+    if not model or outcome.method in ("map", "prior") or "interrupted" in outcome.attrs:
+        return None
+    one = model.one_component()
+    if one is not model or target.space != "free":
+        target = Target(one)
+    sites = target.shapes.sites
+    names = {one.reward.site, "reward", one.direction} & sites.keys()
+    names = {name for name in names if sites[name].size * PRIOR_DRAWS <= MOST_ENTRIES}
+    with suppress(NoPriorDrawsError, KeyboardInterrupt):
+        rows = prior_points(target, PRIOR_DRAWS, np.random.default_rng(seed), patience=1)
+        # Asking for the same sites as for the posterior needs no new compilation.
+        asked = {*names, *(outcome.sites or ())} if target is outcome.target else names
+        drawn = target.gather(rows, sites=sorted(asked))["sites"]
+        found = _labelled(target, {name: drawn[name][None] for name in names}, SAMPLE)
+        found = found.isel(component=0, drop=True) if "component" in found.dims else found
+        return found.assign_coords(chain=[0], draw=np.arange(len(rows)))
+    return None
 
 
 def _labelled(
@@ -131,7 +157,9 @@ def _pointwise_fits(outcome: Outcome) -> bool:
         units = sum(target.shapes.terms[k].size if v is None else len(v) for k, v in labels.items())
     cheap = outcome.pointwise is not None or affordable(target, draws)
     small = draws == 1 or (draws * units <= MOST_ENTRIES and cheap)
-    return bool(units) and small and "interrupted" not in outcome.attrs
+    return (
+        bool(units) and small and "interrupted" not in outcome.attrs and outcome.method != "prior"
+    )
 
 
 def _pointwise(target: Target, points: Vector, known: Any = None) -> xr.Dataset:

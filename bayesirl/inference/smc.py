@@ -16,8 +16,9 @@ from tqdm import tqdm
 from bayesirl.checks import whole_number
 from bayesirl.inference.convergence import complaints
 from bayesirl.inference.outcome import Outcome
+from bayesirl.inference.prior import prior_draws
 from bayesirl.inference.size import reserve
-from bayesirl.inference.starts import feasible, prior_draws
+from bayesirl.inference.starts import feasible
 from bayesirl.inference.target import Target, Vector
 from bayesirl.inference.workers import cores
 

@@ -1,30 +1,25 @@
-"""Where backends start, and how much of the prior has any density at all."""
+"""Where backends start."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
 from numpyro import handlers
-from numpyro.distributions import biject_to
 from numpyro.ops.provenance import eval_provenance
 
-from bayesirl.compiler import compiled
 from bayesirl.inference.climbing import Density, climb
 from bayesirl.inference.coordinates import into_box
 from bayesirl.inference.curvature import LARGEST_MATRIX, whitening
 from bayesirl.inference.flatness import free_direction, refuse_improper, refuse_plainly_improper
-from bayesirl.inference.program import Program
+from bayesirl.inference.prior import PRIOR_DRAWS, prior_draws
 from bayesirl.inference.target import Target, Vector
 from bayesirl.inference.walls import Walls
 from bayesirl.several.base import is_scoped
 from bayesirl.sites import TRACING, is_latent
-
-PRIOR_DRAWS = 1000
 
 
 class Start(NamedTuple):
@@ -145,43 +140,6 @@ def feasible(target: Target, rng: np.random.Generator, spread: float = 2.0) -> V
     )
 
 
-def prior_mass_removed(target: Target, rng: np.random.Generator) -> float:
-    """Estimate the share of the prior whose rewards have no finite values."""
-    return float(
-        1 - target.gather(prior_draws(target, PRIOR_DRAWS, rng), "solved")["solved"].mean()
-    )
-
-
-def prior_draws(target: Target, count: int, rng: np.random.Generator) -> Vector:
-    """Draw points of the free space from the sample sites, taking no account of factors."""
-    return prior_sampler(target)(rng.integers(2**62, size=count))
-
-
-def prior_sampler(target: Target) -> Callable[[NDArray[np.int64]], Vector]:
-    """Return a function that makes one of `prior_draws` from each seed."""
-
-    def draw(seed: Array) -> Array:
-        with handlers.block(), handlers.trace() as sites, handlers.seed(None, jax.random.key(seed)):
-            target.declare_unknowns()
-        parts = []
-        for block in target.blocks:
-            value, support = sites[block.name]["value"], sites[block.name]["fn"].support
-            if block.kind == "discrete":
-                inner = getattr(support, "base_constraint", support)
-                parts.append(value - getattr(inner, "lower_bound", 0) + 0.5)
-            else:
-                parts.append(biject_to(support).inv(value))
-        return jnp.concatenate([jnp.ravel(part) for part in parts])
-
-    def sample(seeds: NDArray[np.int64]) -> Vector:
-        padded = np.pad(seeds, (0, max(PRIOR_DRAWS - len(seeds), 0)))  # so as to compile once
-        points = np.asarray(_draw_all(program, padded, len(seeds)))[: len(seeds)]
-        return np.nan_to_num(points, posinf=36, neginf=-36)  # a draw may round to its bound
-
-    program = Program.trace(draw, np.int64(0))
-    return sample
-
-
 def hyperparameters(target: Target) -> NDArray[np.bool_]:
     """Mark the coordinates that other unknowns' priors depend on. Their joint mode is a trap."""
     marked = np.zeros(target.size, dtype=bool)
@@ -200,9 +158,3 @@ def hyperparameters(target: Target) -> NDArray[np.bool_]:
     for block in target.blocks:
         marked[block.span] = any(block.name in on for k, on in needs.items() if k != block.name)
     return marked
-
-
-@compiled
-def _draw_all(program: Program, seeds: Array, count: Array) -> Array:
-    empty = jnp.zeros((len(seeds), *program.output_shapes().shape))
-    return jax.lax.fori_loop(0, count, lambda n, rows: rows.at[n].set(program(seeds[n])), empty)

@@ -22,11 +22,13 @@ from bayesirl.evidence import Planner
 from bayesirl.inference.coordinates import Block, Space
 from bayesirl.inference.program import Program, call
 from bayesirl.model import Model
+from bayesirl.several.base import is_scoped
 from bayesirl.sites import Site, is_latent, survey
 
 Vector = NDArray[np.float64]
 Values = dict[str, Any]  # each planning problem's state values, from which the next solve starts
 
+LOG_PRIOR = "log_prior:"  # begins the name of a site's own log density, without any Jacobian
 BATCH_BYTES = 2**24
 _BAR: ContextVar[Any] = ContextVar("bar", default=None)
 
@@ -144,12 +146,14 @@ class Target:
     def run(self, x: Array, planner: Planner) -> Evaluation:
         """Run the model's own Python code, for tracing."""
         blocks, priors = {block.name: block for block in self.blocks}, []
+        own: dict[str, Array] = {}
 
         def place(site: Site) -> Array | None:
             if not is_latent(site):
                 return None
             value, density = blocks[site["name"]].place(site["fn"], x, self.space)
             priors.append(_scaled(site, density))
+            own[site["name"]] = _scaled(site, site["fn"].log_prob(value).sum())
             return value
 
         with handlers.block(), handlers.trace() as sites, handlers.substitute(None, None, place):
@@ -162,6 +166,7 @@ class Target:
         totals = [density.sum() for density in observed.values()]
         if self.model:  # here a factor can only have come from the user's prior, and is no data
             totals += [self.model.log_likelihood(name, t, planner) for name, t in terms.items()]
+            own |= {name: density.sum() for name, density in observed.items()}
         else:
             terms = observed
         return Evaluation(
@@ -174,7 +179,8 @@ class Target:
                 name: jnp.asarray(site["value"])
                 for name, site in sites.items()
                 if is_latent(site) or site["type"] == "deterministic"
-            },
+            }
+            | _by_name(own),
             terms,
         )
 
@@ -223,6 +229,15 @@ def counting(label: str, *, show: bool) -> Iterator[None]:
             yield
         finally:
             _BAR.reset(token)
+
+
+def _by_name(log_priors: dict[str, Array]) -> dict[str, Array]:
+    """Pass each site's log prior off as a site, with a mixture's components added up."""
+    found: dict[str, Any] = {}
+    for name, density in log_priors.items():
+        key = LOG_PRIOR + (name.partition("/")[2] if is_scoped(name) else name)
+        found[key] = found.get(key, 0) + density
+    return found
 
 
 def _scaled(site: Site, density: Array) -> Array:

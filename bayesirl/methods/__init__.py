@@ -11,8 +11,10 @@ from bayesirl.methods.bayesian import (
     kernel_birl,
     leveraged_irl,
     map_birl,
+    planner_reward,
     pref_elicit,
     robust_birl,
+    trainer_feedback,
 )
 from bayesirl.methods.catalogue import METHODS, Method, table
 from bayesirl.methods.entropy import (
@@ -76,6 +78,7 @@ __all__ = [
     "mmp",
     "multitask",
     "mwal",
+    "planner_reward",
     "policy_match",
     "pref_elicit",
     "rank_bins",
@@ -85,5 +88,6 @@ __all__ = [
     "rwsd_js",
     "sbirl",
     "table",
+    "trainer_feedback",
     "trex",
 ]

@@ -9,7 +9,7 @@ from numpyro.distributions import Gamma, Normal
 from bayesirl.agents import Boltzmann, SoftOptimal
 from bayesirl.checks import feature_table, known_number
 from bayesirl.demonstrations import Demonstrations
-from bayesirl.evidence import Choices, Leveraged, RobustChoices
+from bayesirl.evidence import Choices, Feedback, Leveraged, RobustChoices
 from bayesirl.mdp import MDP
 from bayesirl.methods.catalogue import form, listed
 from bayesirl.model import Model
@@ -51,6 +51,34 @@ def robust_birl(
 ) -> Model:
     """Bayesian IRL in which a few steps are unreliable. See `RobustChoices`."""
     return Model(mdp, form(features, Normal(0, 1)), RobustChoices(demos, Boltzmann(rationality)))
+
+
+@listed("As birl; a trainer approves by advantage", "Normal(0, 1)", "Ezzeddine et al. 2018")
+def trainer_feedback(
+    mdp: MDP,
+    demos: Demonstrations,
+    features: ArrayLike | None,
+    approved: ArrayLike,
+    *,
+    rationality: Any = 0.3,
+    trainer: Any = 3.0,
+) -> Model:
+    """A poor demonstrator, each of whose decisions a sharper `trainer` judged. See `Feedback`."""
+    model = birl(mdp, demos, features, rationality=rationality)
+    return model.with_evidence(Feedback(demos, approved, rationality=trainer))
+
+
+@listed(
+    "Soft-optimal for α × reward, α of either sign",
+    "Normal(0, 1) for both",
+    "Armstrong & Mindermann 2017",
+)
+def planner_reward(mdp: MDP, demos: Demonstrations, features: ArrayLike | None = None) -> Model:
+    """An impossibility result: behaviour cannot tell seeking a reward from fleeing its opposite.
+
+    The posterior has two mirrored modes, which ``fit(model, "smc")`` weighs. α is ``proficiency``.
+    """
+    return Model(mdp, form(features, Normal(0, 1)), Leveraged(demos, SoftOptimal(), Normal(0, 1)))
 
 
 @listed("As birl; PolicyWalk favours visited regions", "Normal(0, 1)", "Michini & How 2012")

@@ -17,8 +17,11 @@ from bayesirl.expert import UNKNOWN, action_counts, as_policy, one_action_each, 
 from bayesirl.mdp import MDP
 from bayesirl.methods.catalogue import form, listed
 from bayesirl.model import Model
+from bayesirl.planning import plan
 from bayesirl.priors import Simplex, Uniform, Unitless
 from bayesirl.rewards import StateReward
+
+COMPLETIONS = 4
 
 
 @listed("least advantages, none negative", "Laplace in a box", "Ng & Russell 2000", loss=True)
@@ -50,10 +53,15 @@ def lp_basis(
     features: ArrayLike | None = None,
     *,
     states: ArrayLike | None = None,
+    violation: float = 2.0,
     weight: float = 1.0,
 ) -> Model:
-    """`lp_finite` for a linear reward, judged at some `states`, where the policy may fall short."""
-    evidence = Optimality(policy, gain=weight, violation=2 * weight, states=states)
+    """`lp_finite` for a linear reward, judged at some `states`, where the policy may fall short.
+
+    A negative advantage counts `violation` times. The paper's 2 may trade one state's optimality
+    for larger margins in others; a large enough value never does.
+    """
+    evidence = Optimality(policy, gain=weight, violation=violation * weight, states=states)
     return Model(mdp, form(features, Uniform(-1, 1)), evidence)
 
 
@@ -71,9 +79,12 @@ def action_advice(
     """`lp_finite` with `Advice`, whose shortfall from `margin` costs `trust` a unit.
 
     `policy` has −1 where the expert was not seen; `Demonstrations` give each visited state its
-    most frequent action. Elsewhere the expert is taken to follow advice that names a best action,
-    and otherwise to act at random.
+    most frequent action. Elsewhere the expert is taken to follow advice that names a best action.
+    The other states' actions are replanned until they are optimal for the mode, at most 3 times,
+    and the posterior is conditional on them.
     """
+    from bayesirl.inference.exact_modes import exact_mode
+
     if isinstance(policy, Demonstrations):
         counts = action_counts(mdp, policy)
         policy = np.where(counts.any(axis=1), counts.argmax(axis=1), UNKNOWN)
@@ -81,9 +92,19 @@ def action_advice(
     seen, (states, better, worse) = np.flatnonzero(chosen != UNKNOWN), read_advice(mdp, advice)
     fills = worse.all(axis=1) & (chosen[states] == UNKNOWN)
     chosen[states[fills]] = better[fills]
+    open_ = (chosen == UNKNOWN) & ~mdp.terminal
+    praised = mdp.transitions[states * mdp.n_actions + better].sum(axis=0)  # a first guess
+    chosen[open_] = np.asarray(plan(mdp, praised).q).argmax(axis=1)[open_]
     reward = lp_finite(mdp, chosen, penalty=penalty, bound=bound).reward
-    advised = Advice(chosen, advice, margin=margin, penalty=trust)
-    return Model(mdp, reward, Optimality(chosen, gain=1.0, states=seen), advised)
+    for _ in range(COMPLETIONS):
+        advised = Advice(chosen, advice, margin=margin, penalty=trust)
+        model = Model(mdp, reward, Optimality(chosen, gain=1.0, states=seen), advised)
+        q = np.asarray(plan(mdp, exact_mode(model).x).q)  # type: ignore[union-attr]
+        beaten = q.max(axis=1) > q[np.arange(len(q)), chosen] + 1e-9
+        if not (stale := open_ & beaten).any():
+            break
+        chosen[stale] = q.argmax(axis=1)[stale]
+    return model
 
 
 @listed("1 if the policy is optimal, else 0", "Normal", "Qiao & Beling 2011")

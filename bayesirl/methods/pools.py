@@ -125,15 +125,15 @@ def _grow(
     shape, (wanted, start) = reward.shape(mdp), expert_flows(mdp, expert)
     design = reward.pull_back(sparse.eye_array(int(np.prod(shape)), format="csr"))
     pool: dict[bytes, tuple[int, Any, Any]] = {}
-    members, gaps, distances = [], list[Vector](), []
+    members, gaps, distances = [], np.zeros((0, design.shape[1])), []
     weights: Any = np.zeros(design.shape[1])
     while weights is not None and len(gaps) < whole_number("rounds", rounds):
         policy = np.asarray(plan(mdp, (design @ weights).reshape(shape)).policy)
         if (key := policy.tobytes()) not in pool:
             pool[key] = (len(pool), policy, flows_of(mdp, policy, start))
         members.append(pool[key][0])
-        gaps.append((wanted.collected(shape) - pool[key][2].collected(shape)).ravel() @ design)
-        shares, weights = rule(np.array(gaps))
+        behind = wanted.collected(shape) - pool[key][2].collected(shape)
+        shares, weights = rule(gaps := np.vstack([gaps, behind.ravel() @ design]))
         distances.append(np.linalg.norm(shares @ gaps))
     _, policies, flows = zip(*pool.values(), strict=True)
     shares = np.bincount(members, shares)

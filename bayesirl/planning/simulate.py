@@ -1,5 +1,7 @@
 """Drawing episodes from an agent that knows its reward."""
 
+from collections.abc import Callable
+from itertools import count
 from typing import Any, Protocol
 
 import numpy as np
@@ -7,8 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from bayesirl.checks import whole_number
-from bayesirl.demonstrations import NO_ACTION, Demonstrations
+from bayesirl.demonstrations import NO_ACTION, Demonstrations, Indices
 from bayesirl.mdp import MDP
+
+#: Given some episodes or other units, and the states they are in, says whose policy each follows.
+Follower = Callable[[Indices, Any], Any]
 
 
 class Actor(Protocol):
@@ -31,24 +36,52 @@ def simulate(
     """
     episodes = whole_number("episodes", episodes)
     steps = whole_number("steps", mdp.horizon if steps is None else steps)
-    policy = agent.policy(mdp, reward).reshape(-1, mdp.n_actions)
-    rng = np.random.default_rng(seed)
-    choose, move = _RowSampler(sparse.csr_array(policy)), _RowSampler(mdp.transitions)
+    policy, rng = agent.policy(mdp, reward), np.random.default_rng(seed)
+    starts = rng.choice(mdp.n_states, size=episodes, p=mdp.initial)
+    rows = roll_out(mdp, policy[None], lambda *_: 0, starts, np.full(episodes, steps), rng)
+    return Demonstrations.from_rows(*rows)
 
-    episode = np.arange(episodes)
-    state = rng.choice(mdp.n_states, size=episodes, p=mdp.initial)
-    rows = []
-    for step in range(min(steps, mdp.horizon or steps) + 1):
-        going = ~mdp.terminal[state] & (step not in (steps, mdp.horizon))
-        action = np.full(len(state), NO_ACTION)
-        action[going] = choose(state[going] + (step * mdp.n_states if mdp.horizon else 0), rng)
-        rows.append((episode, state, action))
+
+def roll_out(
+    mdp: MDP,
+    policies: NDArray[np.float64],
+    follow: Follower,
+    starts: Indices,
+    limits: Indices,
+    rng: np.random.Generator,
+    tilts: NDArray[np.float64] | None = None,
+) -> tuple[Indices, Indices, Indices]:
+    """Return the states, actions and lengths of episodes with at most `limits` decisions.
+
+    `policies` is ``[policy, (step,) state, action]``, and `tilts` ``[policy, (step,) next_state]``
+    adds to the log probabilities of moves.
+    """
+    steps = mdp.horizon or 1
+    choose = _RowSampler(sparse.csr_array(policies.reshape(-1, mdp.n_actions)))
+    move = _RowSampler(mdp.transitions)
+    episode, state, rows = np.arange(len(starts)), starts, []
+    for step in count():
+        going = ~mdp.terminal[state] & (step < limits[episode]) & (step != mdp.horizon)
+        rows.append((episode, state, action := np.full(len(state), NO_ACTION)))
         if not going.any():
             break
-        episode, state = episode[going], move((state * mdp.n_actions + action)[going], rng)
+        episode, state = episode[going], state[going]
+        plane = np.broadcast_to(follow(episode, state), state.shape) * steps + step % steps
+        action[going] = choose(plane * mdp.n_states + state, rng)
+        pairs = state * mdp.n_actions + action[going]
+        if tilts is None:
+            state = move(pairs, rng)
+        else:
+            state = _tilted(mdp.transitions[pairs], tilts.reshape(-1, mdp.n_states), plane, rng)
     episode, state, action = map(np.concatenate, zip(*rows, strict=True))
     order = np.argsort(episode, kind="stable")
-    return Demonstrations.from_rows(state[order], action[order], np.bincount(episode))
+    return state[order], action[order], np.bincount(episode)
+
+
+def _tilted(rows: sparse.csr_array, tilts: Any, plane: Indices, rng: np.random.Generator) -> Any:
+    row = np.repeat(np.arange(len(plane)), np.diff(rows.indptr))
+    score = np.log(rows.data) + tilts[plane[row], rows.indices] + rng.gumbel(size=rows.nnz)
+    return rows.indices[np.lexsort((score, row))[rows.indptr[1:] - 1]].astype(np.int64)
 
 
 class _RowSampler:

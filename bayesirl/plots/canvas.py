@@ -40,6 +40,24 @@ def map_axes(grid: NDArray[np.int64], panels: int, rows: int = 1) -> NDArray[Any
     return np.ravel(plt.subplots(rows, panels, figsize=size, layout="constrained")[1])
 
 
+def stacked_axes(ax: Any, rows: int, columns: int, size: tuple[float, float]) -> NDArray[Any]:
+    """Return the user's axes, or new ones of this width and this height a row, as a flat array."""
+    if ax is not None:
+        if np.size(ax) != rows * columns:
+            raise ValueError(f"This plot has {rows} × {columns} panels. Give `ax` that many axes.")
+        return np.ravel(ax)
+    figsize = (size[0], rows * size[1] + 0.6)
+    axes = np.ravel(plt.subplots(rows, columns, figsize=figsize, layout="constrained")[1])
+    for own in axes:
+        own.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def whose(result: Any) -> str:
+    """Name the distribution that some draws are of."""
+    return "Prior" if result.attrs.get("method") == "prior" else "Posterior"
+
+
 def draw_map(ax: Axes, idata: xr.DataTree, values: NDArray[Any], **style: Any) -> AxesImage:
     """Colour each state's cell. Walls are grey, and terminal states have a frame."""
     grid: Any = grid_of(idata)
@@ -73,18 +91,18 @@ def label_positions(ax: Axes, name: str, labels: Sequence[Any]) -> None:
     ax.set(xlabel=name, xlim=(-0.6, len(labels) - 0.4))
 
 
-def warnings_of(idata: xr.DataTree) -> list[str]:
+def warnings_of(idata: Any) -> list[str]:
     """Return what anyone who sees only the picture must be told."""
     found = ["This fit has warnings; see its summary."] if read_json(idata, "problems") else []
-    if idata.attrs.get("loss_based") and idata.attrs["method"] != "map":
+    if idata.attrs.get("loss_based") and idata.attrs["method"] not in ("map", "prior"):
         found.append("The posterior rests on a loss, whose weight sets its width.")
     return found + ["The posterior is approximate."] * ("approximate" in idata.attrs)
 
 
 def reward_notes(idata: xr.DataTree) -> list[str]:
     """Return the warnings, and what the data cannot tell of the reward's level and scale."""
-    blind = read_json(idata, "identifiability")
-    return [*warnings_of(idata), *filter(None, map(blind.get, ("shift", "scale")))]
+    blind = {} if whose(idata) == "Prior" else read_json(idata, "identifiability")
+    return [*warnings_of(idata), *filter(None, map(blind.get, ("shift", "scale", "shaping")))]
 
 
 def violins(ax: Axes, values: NDArray[Any], at: NDArray[Any], width: float, colour: str) -> None:

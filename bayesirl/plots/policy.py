@@ -8,11 +8,11 @@ import xarray as xr
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from bayesirl.analysis.draws import best_action_probability
+from bayesirl.analysis.outcomes import best_action_probability
 from bayesirl.plots import canvas
 from bayesirl.storage import mdp_from_dataset
 
-TITLE = "Posterior probability that each action is optimal"
+TITLE = "probability that each action is optimal"
 
 
 def plot_policy(
@@ -47,7 +47,7 @@ def plot_policy(
         _arrows(ax, idata, grid, best.values)
         key = "An arrow's length is its probability, and a dot stands for staying put."
         notes.insert(0, key + " Darker cells are less certain; framed ones are terminal.")
-    ax.set_title(TITLE)
+    ax.set_title(f"{canvas.whose(idata)} {TITLE}")
     canvas.caption(ax, notes, own_figure=own_figure)
     return ax
 

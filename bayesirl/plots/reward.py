@@ -6,9 +6,12 @@ import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.collections import PatchCollection
+from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike, NDArray
 
-from bayesirl.analysis.draws import components_in_use, several_axis
+from bayesirl.analysis.draws import components_in_use, flat_draws, several_axis
+from bayesirl.analysis.informed import UNTOUCHED, prior_of, width_ratio
 from bayesirl.analysis.table import interval_ends
 from bayesirl.checks import finite_array
 from bayesirl.plots import canvas
@@ -25,6 +28,7 @@ class _Panel(NamedTuple):
     variable: Any
     draws: Draws
     truth: Draws | None
+    prior: Draws | None
 
 
 def plot_reward(
@@ -77,7 +81,8 @@ def plot_reward(
         raise ValueError(
             f"truth has shape {known.shape}. Give that of {var_name}, {variable.shape[2:]}."
         )
-    panels = _panels(idata, variable.rename(var_name + canvas.SCALES[scale]), known, scale)
+    variable, prior = variable.rename(var_name + canvas.SCALES[scale]), prior_of(idata, var_name)
+    panels = _panels(idata, variable, known, prior, scale)
     grid = canvas.grid_of(idata) if panels[0].variable.dims[2:] == ("state",) else None
     if kind not in ("auto", "map", "interval", "violin"):
         raise ValueError(f"kind is {kind!r}. Choose from 'auto', 'map', 'interval' and 'violin'.")
@@ -94,11 +99,14 @@ def plot_reward(
         axes = np.ravel(plt.subplots(len(panels), figsize=size, layout="constrained")[1])
     if len(axes) % len(panels):
         raise ValueError(f"There are {len(panels)} rewards to draw. Give `ax` one for each.")
-    for own, (title, shown, draws, marks) in zip(np.split(axes, len(panels)), panels, strict=True):
+    for own, (title, shown, draws, marks, prior) in zip(
+        np.split(axes, len(panels)), panels, strict=True
+    ):
         if mapped:
             notes += _maps(own, idata, draws, marks, prob, shown.name)
+            notes += _untouched(own[-1], idata, draws, prior, prob)
         else:
-            _intervals(own[0], idata, shown, draws, marks, prob, violins=kind == "violin")
+            _intervals(own[0], idata, shown, draws, marks, prior, prob, violins=kind == "violin")
         own[0].set_title(title + own[0].get_title())
     notes = [" ".join(dict.fromkeys(notes))] * bool(notes)
     if (axis := several_axis(variable)) and variable.sizes[axis] > MOST_PANELS >= len(panels) > 1:
@@ -107,7 +115,9 @@ def plot_reward(
     return axes if len(axes) > 1 else axes[0]
 
 
-def _panels(idata: xr.DataTree, variable: Any, truth: Draws | None, scale: Scale) -> list[_Panel]:
+def _panels(
+    idata: xr.DataTree, variable: Any, truth: Draws | None, prior: Any, scale: Scale
+) -> list[_Panel]:
     """Take several rewards apart. A cluster's draws are those in which it has members."""
     axis, panels = several_axis(variable) if variable.ndim > 3 else None, []
     for n in range(min(variable.sizes[axis], MOST_PANELS) if axis else 1):
@@ -122,7 +132,11 @@ def _panels(idata: xr.DataTree, variable: Any, truth: Draws | None, scale: Scale
             draws = draws[sizes > 0] if sizes.any() else draws
             title += f", with {sizes.mean():.1f} members on average" if axis else ""
         known = None if known is None else rescaled(known[None], scale)[0]
-        panels.append(_Panel(title and f"{title}\n", own, rescaled(draws, scale), known))
+        before = (
+            prior.isel({axis: n}, missing_dims="ignore") if axis and prior is not None else prior
+        )
+        before = None if before is None else rescaled(flat_draws(before), scale)
+        panels.append(_Panel(title and f"{title}\n", own, rescaled(draws, scale), known, before))
     return panels
 
 
@@ -135,7 +149,9 @@ def _maps(
     scale = {"cmap": "viridis", "vmin": shown.min(), "vmax": shown.max()}
     first, interval = axes[0], f"{100 * prob:g}% equal-tailed interval"
     first.figure.colorbar(canvas.draw_map(first, idata, mean, **scale), ax=first, shrink=0.85)
-    first.set_title(f"Posterior {'mean' if len(draws) > 1 else 'mode'} of {canvas.literal(name)}")
+    first.set_title(
+        f"{canvas.whose(idata)} {'mean' if len(draws) > 1 else 'mode'} of {canvas.literal(name)}"
+    )
     (x, y), area = canvas.cells(grid), canvas.cell_points(first, grid) ** 2
     keys = ["Framed cells are terminal."] if idata["mdp"]["terminal"].any() else []
     if truth is not None:
@@ -155,12 +171,27 @@ def _maps(
     return keys
 
 
+def _untouched(
+    ax: Axes, idata: xr.DataTree, draws: Draws, prior: Draws | None, prob: float
+) -> list[str]:
+    if (
+        prior is None
+        or not (same := width_ratio(draws, prior, interval_ends(prob)) > UNTOUCHED).any()
+    ):
+        return []
+    corners = np.transpose(canvas.cells(canvas.grid_of(idata)))[same] - 0.5  # type: ignore[arg-type]
+    cells = [Rectangle(corner, 1, 1) for corner in corners]
+    ax.add_collection(PatchCollection(cells, facecolor="none", edgecolor="white", hatch="//", lw=0))
+    return ["Hatched cells are about as uncertain as under the prior."]
+
+
 def _intervals(
     ax: Axes,
     idata: xr.DataTree,
     variable: Any,
     draws: Draws,
     truth: Draws | None,
+    prior: Draws | None,
     prob: float,
     *,
     violins: bool,
@@ -186,12 +217,32 @@ def _intervals(
             ax.vlines(at, low, high, colour, lw=dot / 3, alpha=0.7)
         label = canvas.literal(variable[dims[1]].values[group]) if len(dims) > 1 else "posterior"
         ax.plot(at, values.mean(axis=0), "o", color=colour, ms=dot, label=label)
+    if prior is not None:
+        low, high = np.quantile(
+            prior.reshape(len(prior), count, groups)[:, used], interval_ends(prob), axis=0
+        )
+        # A wide prior must not squash the posterior, so the view stays near that.
+        bottom, top = ax.get_ylim()
+        bottom, top = (
+            max(min(low.min(), bottom), 1.5 * bottom - top / 2),
+            min(max(high.max(), top), 1.5 * top - bottom / 2),
+        )
+        ax.vlines(
+            places[used],
+            np.maximum(low, bottom),
+            np.minimum(high, top),
+            "0.87",
+            lw=1.6 * dot,
+            zorder=0,
+            label="prior",
+            rasterized=count > 2000,
+        )
     if truth is not None:
         marks = truth.reshape(count, groups)[used]
         ax.plot(places[used], marks, "x", color="black", ms=dot + 1, label="truth")
-    if truth is not None or groups > 1:
+    if truth is not None or groups > 1 or prior is not None:
         ax.legend(frameon=False, ncols=1 + groups // 13, loc="upper left", bbox_to_anchor=(1, 1))
     canvas.label_positions(ax, dims[0], variable[dims[0]].values)
     what = f"mean and {100 * prob:g}% equal-tailed interval" if len(draws) > 1 else "mode"
-    ax.set(ylabel=canvas.literal(variable.name), title=f"Posterior {what}")
+    ax.set(ylabel=canvas.literal(variable.name), title=f"{canvas.whose(idata)} {what}")
     ax.spines[["top", "right"]].set_visible(False)

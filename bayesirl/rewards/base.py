@@ -1,10 +1,11 @@
 """What every form of reward provides, and how it runs a prior."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from copy import copy
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -133,6 +134,14 @@ class Reward(ABC):
         if self.site != "reward" and reward.size:
             numpyro.deterministic("reward", reward)
         return Draw(reward, parameters)
+
+    def drawn(self, sites: Mapping[str, Any]) -> Draw:
+        """Undo `sample`, from the sites that a result keeps."""
+        parameters = jnp.asarray(sites[self.site])
+        if "reward" in sites:
+            return Draw(jnp.asarray(sites["reward"]), parameters)
+        table = jax.vmap(self.table) if parameters.ndim > 1 else self.table  # of weights
+        return Draw(table(parameters), parameters)
 
     def pins(self, mdp: MDP | None) -> NDArray[np.float64]:
         """Return the parameters that are not `free`, and NaN for the others."""

@@ -8,6 +8,7 @@ from copy import copy
 from typing import Any, Self
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 from jaxtyping import Array
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from numpyro import handlers
 
 from bayesirl.evidence import Evidence, Planner
 from bayesirl.mdp import MDP
+from bayesirl.planning.simulate import Follower
 from bayesirl.priors import Prior
 from bayesirl.rewards import Draw, Reward
 
@@ -55,6 +57,18 @@ class Several(Reward):
     @abstractmethod
     def units(self, name: str) -> Evidence:
         """Return what totals the terms that `combine` gives for this evidence, and labels them."""
+
+    @abstractmethod
+    def followers(self, mixing: Any, rng: np.random.Generator) -> dict[str, Follower]:
+        """Draw the labels: say, for each evidence, which reward each of its units follows."""
+
+    def drawn(self, sites: Mapping[str, Any]) -> Draw:
+        """Undo `sample`, from the sites that a result keeps."""
+        return self.base.drawn(sites)
+
+    def record(self) -> dict[str, Any]:
+        """Return the arguments that give the same likelihood around any form."""
+        return {}
 
     def restore(self, posterior: Any) -> Mapping[str, Any]:
         """Return the draws of those sample sites that a result does not keep as they were."""

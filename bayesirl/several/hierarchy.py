@@ -7,6 +7,7 @@ from copy import copy
 from typing import Any, Self
 
 import jax
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jaxtyping import Array
@@ -16,6 +17,7 @@ from bayesirl.checks import number_or_prior
 from bayesirl.compiler import unshared
 from bayesirl.evidence import Evidence, Planner
 from bayesirl.mdp import MDP
+from bayesirl.planning.simulate import Follower
 from bayesirl.rewards import Draw, Reward
 from bayesirl.several.base import Evaluate, Several
 from bayesirl.several.owners import By, Owners, checked_by
@@ -90,11 +92,19 @@ class Hierarchical(Several):
     def units(self, name: str) -> Evidence:
         return self.owners.holdings[name]
 
+    def followers(self, mixing: Any, rng: np.random.Generator) -> dict[str, Follower]:
+        own = np.arange(len(self.members))
+        return {name: holding.follower(own) for name, holding in self.owners.holdings.items()}
+
+    def record(self) -> dict[str, Any]:
+        return {"kind": "Hierarchical", "by": self.owners.unit}
+
     def restore(self, posterior: Any) -> Mapping[str, Any]:
         fitted = posterior["agent"].values.tolist() if "agent" in posterior.coords else []
         for stranger in [member for member in self.members if member not in fitted][:1]:
             raise ValueError(f"The result has no reward for {stranger!r}. Give agents that it has.")
-        return {"deviations": posterior["deviations"].sel(agent=self.members)}
+        by_agent = {k: v for k, v in posterior.data_vars.items() if "agent" in v.dims}
+        return {name: draws.sel(agent=self.members) for name, draws in by_agent.items()}
 
     def story(self, mdp: MDP | None) -> list[str]:
         known = isinstance(self.spread, float)

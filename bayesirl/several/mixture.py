@@ -20,6 +20,7 @@ from bayesirl.checks import known_number, number_or_prior, whole_number
 from bayesirl.compiler import unshared
 from bayesirl.evidence import Evidence, Planner
 from bayesirl.mdp import MDP
+from bayesirl.planning.simulate import Follower
 from bayesirl.rewards import Draw, Reward
 from bayesirl.several.base import Components, Evaluate
 from bayesirl.several.owners import By, Owners, checked_by
@@ -92,6 +93,16 @@ class Mixture(Components):
 
     def units(self, name: str) -> Evidence:
         return self.owners.holdings[name]
+
+    def followers(self, mixing: Any, rng: np.random.Generator) -> dict[str, Follower]:
+        labels = (mixing + rng.gumbel(size=(len(self.owners.labels), len(mixing)))).argmax(axis=1)
+        return {name: own.follower(labels) for name, own in self.owners.holdings.items()}
+
+    def drawn(self, sites: Mapping[str, Any]) -> Draw:
+        return super().drawn(sites)._replace(mixing=jnp.log(sites["shares"]))
+
+    def record(self) -> dict[str, Any]:
+        return {"kind": "Mixture", "components": len(self.members), "by": self.owners.unit}
 
     def story(self, mdp: MDP | None) -> list[str]:
         follows = f"each {self.owners.unit} follows a component ~ Categorical(shares)"

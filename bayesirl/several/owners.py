@@ -13,6 +13,7 @@ from scipy import sparse
 from bayesirl.compiler import unshared
 from bayesirl.evidence import Evidence, Scene
 from bayesirl.evidence.product import Product
+from bayesirl.planning.simulate import Follower
 
 By = Literal["auto", "agent", "episode", "evidence"]
 
@@ -37,6 +38,7 @@ class Holding(Units):
         #: The owners' positions among all of the model's.
         self.members, own = np.unique(owner, return_inverse=True)
         super().__init__(unit, labels[self.members])
+        self.owner = owner  # of each of the evidence's units, or of all
         self.piece, self.entries = piece, None
         if unit != "evidence":
             summed = sparse.csr_array((np.ones(len(own)), (own, np.arange(len(own)))))
@@ -50,6 +52,11 @@ class Holding(Units):
             return self.entries
         tally = self.piece.tally()
         return sparse.coo_array(np.ones((1, terms)) if tally is None else tally.sum(axis=0)[None])
+
+    def follower(self, labels: NDArray[Any]) -> Follower:
+        """Say which reward each unit follows, given that of each of the model's owners."""
+        own = labels[self.owner]
+        return lambda units, _: own[units % len(own)]
 
     def under_each(self, terms: Float[Array, "reward ..."]) -> Float[Array, "owner reward"]:
         """Return each owner's log-likelihood under each reward."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from copy import copy
 from typing import Any, Self
 
@@ -21,6 +21,7 @@ from bayesirl.compiler import compiled, unshared
 from bayesirl.evidence import Choices, Evidence, Planner, Scene
 from bayesirl.mdp import MDP
 from bayesirl.planning.moves import state_graph
+from bayesirl.planning.simulate import Follower
 from bayesirl.priors import Flat, Prior
 from bayesirl.rewards import Draw, StateReward
 from bayesirl.several.base import Evaluate, Several
@@ -108,6 +109,18 @@ class Subgoals(Several):
             self._goal_story(),
         ]
 
+    def followers(self, mixing: Any, rng: np.random.Generator) -> dict[str, Follower]:
+        shares = np.exp(mixing)
+        return dict.fromkeys(
+            self.pieces, lambda now, _: rng.choice(len(shares), len(now), p=shares)
+        )
+
+    def drawn(self, sites: Mapping[str, Any]) -> Draw:
+        return self._goal_rewards()._replace(mixing=jax.nn.log_softmax(sites["log_masses"]))
+
+    def record(self) -> dict[str, Any]:
+        return {"kind": type(self).__name__, "candidates": self.goals.tolist()}
+
     def _goal_story(self) -> str:
         return f"each group's subgoal ~ Uniform({len(self.goals)} states), where its reward is 1"
 
@@ -194,6 +207,13 @@ class SpatialSubgoals(Subgoals):
         decisions = np.bincount(np.concatenate(self.states_of_terms(True)), minlength=self.n_states)
         shares = jnp.zeros(count).at[goal].add(decisions / decisions.sum())
         numpyro.deterministic(self.site, self._by_state(shares))
+        return self._goal_rewards()._replace(mixing=goal)
+
+    def followers(self, mixing: Any, rng: np.random.Generator) -> dict[str, Follower]:
+        return dict.fromkeys(self.pieces, lambda _, states: mixing[states])
+
+    def drawn(self, sites: Mapping[str, Any]) -> Draw:
+        goal = jnp.searchsorted(unshared(self.goals), sites["subgoal"])
         return self._goal_rewards()._replace(mixing=goal)
 
     def states_of_terms(self, decisions: bool = False) -> list[NDArray[np.int64]]:

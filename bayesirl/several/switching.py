@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from copy import copy
 from typing import Any, Self
 
@@ -18,6 +18,7 @@ from bayesirl.checks import known_number, whole_number
 from bayesirl.compiler import unshared
 from bayesirl.evidence import Choices, Evidence, Planner
 from bayesirl.mdp import MDP
+from bayesirl.planning.simulate import Follower
 from bayesirl.rewards import Draw, Reward
 from bayesirl.several.base import Components, Evaluate
 from bayesirl.several.mixture import simplex_coordinates, simplex_log_shares
@@ -73,6 +74,26 @@ class Switching(Components):
 
     def units(self, name: str) -> Evidence:
         return self.lanes[name]
+
+    def followers(self, mixing: Any, rng: np.random.Generator) -> dict[str, Follower]:
+        rows = np.vstack([mixing[1], mixing[0]])  # the last is for an episode's first step
+
+        def chain(count: int) -> Follower:
+            current = np.full(count, -1)
+
+            def follow(episodes: Any, _: Any) -> Any:
+                current[episodes] = pick(rows[current[episodes]], rng)
+                return current[episodes]
+
+            return follow
+
+        return {name: chain(len(lanes.labels)) for name, lanes in self.lanes.items()}
+
+    def drawn(self, sites: Mapping[str, Any]) -> Draw:
+        return super().drawn(sites)._replace(mixing=(sites["start"], sites["switch"]))
+
+    def record(self) -> dict[str, Any]:
+        return {"kind": "Switching", "components": len(self.members)}
 
     def reordered_like(self, x: NDArray[Any], other: NDArray[Any], size: int) -> NDArray[Any]:
         """Relabel unconstrained coordinates, of which the components have the first `size`."""
@@ -136,6 +157,11 @@ class Lanes(Units):
         chances = jax.lax.scan(step, jnp.zeros_like(odds[0]), (odds, first))[1]
         steps = jnp.log(chances) + top[term]
         return jax.ops.segment_sum(steps.ravel(), episode.ravel(), len(self.labels))
+
+
+def pick(chances: NDArray[np.float64], rng: np.random.Generator) -> NDArray[np.int64]:
+    """Draw a column for each row of probabilities."""
+    return (chances.cumsum(axis=1)[:, :-1] < rng.random((len(chances), 1))).sum(axis=1)
 
 
 def stepwise(reward: Reward, name: str, piece: Evidence) -> Choices:

@@ -12,8 +12,8 @@ from scipy import sparse
 
 from bayesirl.compiler import unshared
 from bayesirl.evidence import Planner
+from bayesirl.inference.prior import prior_sampler
 from bayesirl.inference.program import Program, call
-from bayesirl.inference.starts import prior_sampler
 from bayesirl.inference.target import Target, Values, Vector
 from bayesirl.several.base import is_scoped
 

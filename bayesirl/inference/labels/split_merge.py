@@ -19,8 +19,9 @@ from bayesirl.inference.labels.shared import Concentration, Walk
 from bayesirl.inference.labels.sweep import State, Sweep, Tuning
 from bayesirl.inference.metric import refit
 from bayesirl.inference.outcome import Outcome
+from bayesirl.inference.prior import PRIOR_DRAWS
 from bayesirl.inference.size import MOST_ENTRIES
-from bayesirl.inference.starts import PRIOR_DRAWS, feasible
+from bayesirl.inference.starts import feasible
 from bayesirl.inference.target import Target, Vector
 
 FRESH = 2  # empty components that are drawn anew from the prior in each transition

@@ -1,0 +1,226 @@
+"""Values, policies, visits and regret, draw by draw.
+
+All are for the model's reward. An ``offset`` that belonged to one piece of evidence is no part of
+it; give it again as `offset` to include it.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from bayesirl.agents import Agent
+from bayesirl.analysis.scenario import Scenario, caveats
+from bayesirl.analysis.table import interval_ends
+from bayesirl.checks import whole_number
+from bayesirl.compiler import unshared
+from bayesirl.evidence import Scene
+from bayesirl.inference.convergence import measure
+from bayesirl.mdp import MDP
+from bayesirl.planning import Follow, HardMax
+
+DIMS = {
+    "value": ("step", "state"),
+    "policy": ("step", "state", "action"),
+    "advantage": ("step", "state", "action"),
+    "occupancy": ("state", "action"),
+    "start_value": (),
+}
+
+
+def plan_draws(
+    idata: xr.DataTree,
+    policy: ArrayLike | None = None,
+    *,
+    mdp: MDP | None = None,
+    offset: ArrayLike | None = None,
+    draws: int | None = 1000,
+) -> xr.Dataset:
+    """Return the posterior over the optimal plan, or over what a given `policy` achieves.
+
+    Parameters
+    ----------
+    idata
+        What `fit` returned.
+    policy
+        ``[state, action]`` probabilities, or one action for each state.
+    mdp, offset
+        Another world to plan in, and a known reward to add.
+    draws
+        About how many draws to use; None for all.
+
+    Returns
+    -------
+    For each draw: ``value`` by state; ``policy``, ``advantage`` (Q − V, which shaping does not
+    change) and ``occupancy`` (discounted counts from ``mdp.initial``) by state and action; and
+    ``start_value``. Under a horizon the first three have a ``step`` dim.
+
+    Examples
+    --------
+    >>> interval(plan_draws(idata)["value"])  # doctest: +SKIP
+    """
+    world = Scenario(idata, draws, mdp, offset)
+    backup = HardMax() if policy is None else world.following(policy)
+    return _outcomes(world, lambda scene: (unshared(backup), None))
+
+
+def counterfactual(
+    idata: xr.DataTree,
+    *,
+    mdp: MDP | None = None,
+    offset: ArrayLike | None = None,
+    weights: Mapping[Any, float] | None = None,
+    agent: Agent | None = None,
+    draws: int | None = 400,
+) -> xr.Dataset:
+    """Return how the agent would act, and what it would get, if something were different.
+
+    With no change it is the baseline. Calls use the same draws, so subtracting one outcome from
+    another gives the posterior of the effect. The variables are those of `plan_draws`; values count
+    reward alone, without a soft agent's entropy.
+
+    Parameters
+    ----------
+    mdp
+        Changed dynamics, or another discount or start.
+    offset
+        An added reward; a cost is negative.
+    weights
+        ``{feature: value}``, to set weights such as a price by hand.
+    agent
+        By default the one that was fitted.
+
+    Examples
+    --------
+    >>> (counterfactual(idata, offset=toll) - counterfactual(idata))["occupancy"]  # doctest: +SKIP
+    """
+    world = Scenario(idata, draws, mdp, offset).with_weights(weights or {})
+    actor = world.agent(agent)
+
+    def acting(scene: Scene) -> Any:
+        policy = jnp.exp(world.log_policy(scene, actor)[0])
+        return Follow(policy), policy
+
+    return _outcomes(world, acting)
+
+
+def best_action_probability(
+    idata: xr.DataTree, *, draws: int = 400, step: int = 0, mdp: MDP | None = None
+) -> xr.DataArray:
+    """Return the posterior probability that each action is the optimal one, ``(state, action)``.
+
+    Tied actions share it. Terminal states have none. Under a horizon, `step` says when.
+
+    Examples
+    --------
+    >>> best_action_probability(idata).idxmax("action")  # doctest: +SKIP
+    """
+    world = Scenario(idata, draws, mdp)
+    horizon = world.mdp.horizon
+    if whole_number("step", step, least=0) >= (horizon or np.inf):
+        raise ValueError(f"step is {step}, but the horizon allows steps 0 to {horizon} - 1.")
+
+    def best(scene: Scene) -> Any:
+        q = world.solve(scene, HardMax()).q
+        return HardMax().policy(q[step] if horizon else q).T
+
+    total = sum(batch.sum(axis=0) for batch in world.batches(best))
+    chances = total / len(world.parameters) * world.mdp.choosable
+    return xr.DataArray(chances, world.coords("state", "action"), name="best_action")
+
+
+def regret(
+    idata: xr.DataTree,
+    policy: ArrayLike,
+    *,
+    mdp: MDP | None = None,
+    offset: ArrayLike | None = None,
+    draws: int | None = None,
+) -> xr.DataArray:
+    """Return each draw's optimal value less the policy's, from ``mdp.initial``: ``(chain, draw)``.
+
+    The arguments are those of `plan_draws`.
+
+    Examples
+    --------
+    >>> regret(idata, best_policy(idata)).mean()  # doctest: +SKIP
+    """
+    world = Scenario(idata, draws, mdp, offset)
+    follow = world.following(policy)
+
+    def lost(scene: Scene) -> Any:
+        own = world.solve(scene, unshared(follow), "own")
+        return world.from_start(world.solve(scene, HardMax()).v - own.v)
+
+    return world.labelled(np.maximum(world.map(lost), 0)).rename("regret")
+
+
+def regret_bound(
+    idata: xr.DataTree,
+    policy: ArrayLike,
+    *,
+    quantile: float = 0.95,
+    confidence: float = 0.95,
+    **settings: Any,
+) -> float:
+    """Return Brown & Niekum's (2018) bound: a `quantile` of `regret`, safe from sampling error.
+
+    With probability `confidence` the exact posterior's quantile is no higher. The order statistic
+    is chosen for the effective number of draws. `settings` go to `regret`.
+
+    Examples
+    --------
+    >>> regret_bound(idata, behaviour_cloning(mdp, demos))  # doctest: +SKIP
+    """
+    if not (0 < quantile < 1 and 0 < confidence < 1):
+        raise ValueError("quantile and confidence must lie between 0 and 1, such as 0.95.")
+    if caveats(idata).get("loss_based"):
+        raise ValueError("A loss's weight sets this posterior's width, so it can bound nothing.")
+    lost = regret(idata, policy, **settings).values
+    size = int(np.fmin(measure("bulk", lost <= np.quantile(lost, quantile)), lost.size))
+    if (order := stats.binom.ppf(confidence, size, quantile) + 1) > size:
+        raise ValueError(f"{size} effective draws are too few for this bound. Sample more.")
+    return float(np.quantile(lost, order / size, method="inverted_cdf"))
+
+
+def interval(draws: Any, prob: float = 0.9) -> Any:
+    """Reduce ``(chain, draw, ...)`` to a ``statistic`` dim: mean, and the low and high ends.
+
+    Examples
+    --------
+    >>> interval(regret(idata, policy)).to_series()  # doctest: +SKIP
+    """
+    ends = [
+        draws.quantile(end, ("chain", "draw")).drop_vars("quantile") for end in interval_ends(prob)
+    ]
+    found = xr.concat([draws.mean(("chain", "draw")), *ends], "statistic")
+    return found.assign_coords(statistic=["mean", "low", "high"]).transpose(..., "statistic")
+
+
+def _outcomes(world: Scenario, acting: Any) -> xr.Dataset:
+    def outcomes(scene: Scene) -> dict[str, Any]:
+        backup, policy = acting(scene)
+        q, v, _ = world.solve(scene, backup)
+        if policy is None:
+            policy = (
+                backup.probability
+                if isinstance(backup, Follow)
+                else world.each_step(backup.policy)(q)
+            )
+        choosable = world.mdp.choosable.T
+        return {
+            "value": v,
+            "policy": (jnp.broadcast_to(policy, q.shape) * choosable).swapaxes(-1, -2),
+            "advantage": jnp.where(choosable, q - v[..., None, :], jnp.nan).swapaxes(-1, -2),
+            "occupancy": world.flows(scene, policy).collected(choosable.shape),
+            "start_value": world.from_start(v),
+        }
+
+    found = world.map(outcomes)
+    return xr.Dataset(
+        {k: world.labelled(found[k], *dims) for k, dims in DIMS.items()}, attrs=caveats(world.idata)
+    )

@@ -1,0 +1,197 @@
+"""What to ask next: each question's expected information about the reward, in nats.
+
+That is the mutual information between the answer and the draw (Houlsby et al., 2011). Before there
+is any evidence, give `sample_prior`'s result.
+"""
+
+import itertools
+from collections.abc import Hashable, Mapping
+from typing import Any, Literal
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+from scipy import sparse
+from scipy.special import entr, expit, logsumexp
+
+from bayesirl.agents import Agent
+from bayesirl.analysis.draws import flat_draws, spread_out
+from bayesirl.analysis.returns import return_draws
+from bayesirl.analysis.scenario import Scenario
+from bayesirl.checks import known_number, whole_number
+from bayesirl.demonstrations import Demonstrations
+from bayesirl.mdp import MDP
+from bayesirl.planning.simulate import roll_out
+
+MOST_PAIRS, LONGEST_LIST = 200_000, 6
+
+
+def state_queries(
+    idata: xr.DataTree,
+    agent: Agent | None = None,
+    *,
+    by: Literal["information", "entropy"] = "information",
+    mdp: MDP | None = None,
+    draws: int = 1000,
+) -> xr.DataArray:
+    """Score each state as a place to ask the expert for an action. Ask at the highest.
+
+    The answer goes back as ``Choices(Demonstrations([([state], [action])]), agent)``. `agent` is by
+    default the fitted one. ``by="entropy"`` is the answer's uncertainty alone (after Lopes, Melo &
+    Montesano, 2009), which is also high where the expert is known to be indifferent.
+
+    Examples
+    --------
+    >>> state_queries(idata).idxmax()  # doctest: +SKIP
+    """
+    _check(idata, by, "entropy")
+    world = Scenario(idata, draws, mdp)
+    actor, mean, noise = world.agent(agent), 0.0, 0.0
+
+    def answer(scene: Any) -> Any:
+        log_policy = world.log_policy(scene, actor)[0]
+        return jnp.exp(log_policy[0] if world.mdp.horizon else log_policy)
+
+    for chances in world.batches(answer):
+        mean += chances.sum(axis=0) / len(world.parameters)
+        noise += entr(chances).sum(axis=(0, 1)) / len(world.parameters)
+    score = np.maximum(entr(mean).sum(axis=0) - noise * (by == "information"), 0)
+    return xr.DataArray(score * ~world.mdp.terminal, world.coords("state"), name=by)
+
+
+def pair_queries(
+    idata: xr.DataTree,
+    episodes: Any,
+    *,
+    rationality: float = 1.0,
+    discount: float = 1.0,
+    by: Literal["information", "volume"] = "information",
+    draws: int = 400,
+) -> pd.DataFrame:
+    """List the pairs of `episodes`, by position, with the best one to ask about first.
+
+    The answer goes back as `Preferences`, with the same `rationality` and `discount`.
+    ``by="volume"`` is the share of the posterior that either answer is sure to remove (Sadigh et
+    al., 2017), which is also high for episodes known to be equal.
+
+    Examples
+    --------
+    >>> pair_queries(idata, candidates).loc[0, ["first", "second"]]  # doctest: +SKIP
+    """
+    _check(idata, by, "volume")
+    utility = _utilities(idata, episodes, rationality, discount, draws)
+    first, second, score = _pairs(utility, by)
+    table = pd.DataFrame({"first": first, "second": second, by: score})
+    return table.sort_values(by, ascending=False, kind="stable", ignore_index=True)
+
+
+def ranking_query(
+    idata: xr.DataTree,
+    episodes: Any,
+    size: int = 4,
+    *,
+    rationality: float = 1.0,
+    discount: float = 1.0,
+    draws: int = 400,
+) -> list[int]:
+    """Return the positions of `size` episodes whose ranking would tell the most (Sarkar, 2019).
+
+    It starts from the best pair, and adds the best episode each time. The answer goes back as
+    ``Ranking(episodes, {position: rank})``.
+
+    Examples
+    --------
+    >>> ranking_query(idata, candidates, 4)  # doctest: +SKIP
+    """
+    _check(idata)
+    utility = _utilities(idata, episodes, rationality, discount, draws)
+    if whole_number("size", size, least=2) > min(LONGEST_LIST, utility.shape[1]):
+        raise ValueError(f"size can be at most {LONGEST_LIST}, and the number of episodes.")
+    first, second, score = _pairs(utility, "information")
+    chosen = [int(first[score.argmax()]), int(second[score.argmax()])]
+
+    def information(extra: int) -> float:
+        ordered = utility[:, list(itertools.permutations([*chosen, extra]))]
+        chances = np.exp((ordered - np.logaddexp.accumulate(ordered, axis=-1)).sum(axis=-1))
+        return entr(chances.mean(axis=0)).sum() - entr(chances).sum(axis=1).mean()
+
+    while len(chosen) < size:
+        chosen.append(max((n for n in range(utility.shape[1]) if n not in chosen), key=information))
+    return chosen
+
+
+def world_queries(
+    idata: xr.DataTree,
+    worlds: Mapping[Hashable, MDP],
+    agent: Agent | None = None,
+    *,
+    steps: int = 10,
+    episodes: int = 1,
+    draws: int = 1000,
+    seed: int = 0,
+) -> xr.DataArray:
+    """Score changed `worlds` by what watching the expert there would tell (Amin & Singh, 2016).
+
+    The answer goes back as ``Choices(demos, agent, mdp=world)``. Each score is a Monte Carlo lower
+    bound, which cannot pass log(`draws`); near that, ask about fewer `steps` or `episodes`.
+
+    Examples
+    --------
+    >>> world_queries(idata, {"door shut": shut, "icy": icy}).idxmax()  # doctest: +SKIP
+    """
+    _check(idata)
+    if not isinstance(worlds, Mapping) or not worlds:
+        raise ValueError("Give the worlds as {name: MDP}.")
+    steps, episodes, scores = whole_number("steps", steps), whole_number("episodes", episodes), []
+    for mdp in worlds.values():
+        world, rng = Scenario(idata, draws, mdp), np.random.default_rng(seed)
+        scores.append(_watching(world, world.agent(agent), steps, episodes, rng))
+    return xr.DataArray(scores, {"world": list(worlds)}, name="information")
+
+
+def _watching(world: Scenario, agent: Agent, steps: int, episodes: int, rng: Any) -> float:
+    mdp, count = world.mdp, len(world.parameters)
+    logs = world.map(lambda scene: world.log_policy(scene, agent)[0].swapaxes(-1, -2))
+    starts = rng.choice(mdp.n_states, count * episodes, p=mdp.initial)
+    rows = roll_out(
+        mdp, np.exp(logs), lambda n, _: n // episodes, starts, np.full(len(starts), steps), rng
+    )
+    seen = Demonstrations.from_rows(*rows)
+    cell = (
+        seen.step_of_row * bool(mdp.horizon) * mdp.n_states + seen.states
+    ) * mdp.n_actions + seen.actions
+    at = (seen.episode_of_row[seen.acted] // episodes, cell[seen.acted])
+    fits = (
+        sparse.csr_array((np.ones(len(at[0])), at), (count, logs[0].size))
+        @ logs.reshape(count, -1).T
+    )
+    return float((np.diag(fits) - logsumexp(fits, axis=1)).mean() + np.log(count))
+
+
+def _check(idata: xr.DataTree, by: str = "information", other: str = "information") -> None:
+    if by not in ("information", other):
+        raise ValueError(f"by is {by!r}. Choose 'information' or {other!r}.")
+    if spread_out(idata, 1).attrs["method"] == "map":
+        raise ValueError("A mode has no doubt to resolve. Fit with a sampler, or 'laplace'.")
+
+
+def _utilities(
+    idata: xr.DataTree, episodes: Any, rationality: float, discount: float, draws: int
+) -> Any:
+    returns = flat_draws(return_draws(spread_out(idata, draws), episodes, discount=discount))
+    if not 1 <= returns.shape[1] * (returns.shape[1] - 1) // 2 <= MOST_PAIRS:
+        raise ValueError(f"Give from 2 to 632 episodes to choose among; got {returns.shape[1]}.")
+    return known_number("rationality", rationality) * returns
+
+
+def _pairs(utility: NDArray[np.float64], by: str) -> tuple[Any, Any, NDArray[np.float64]]:
+    scores = []
+    for n in range(utility.shape[1] - 1):
+        wins = expit(utility[:, n, None] - utility[:, n + 1 :])
+        mean, noise = wins.mean(axis=0), (entr(wins) + entr(1 - wins)).mean(axis=0)
+        scores.append(
+            np.minimum(mean, 1 - mean) if by == "volume" else entr(mean) + entr(1 - mean) - noise
+        )
+    return *np.triu_indices(utility.shape[1], 1), np.concatenate(scores)

@@ -1,0 +1,114 @@
+"""Ways to read a reward that a free constant, or shaping, cannot change."""
+
+import json
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from bayesirl.analysis.draws import flat_draws, reward_draws, single
+from bayesirl.analysis.informed import prior_of
+from bayesirl.analysis.scenario import Scenario
+from bayesirl.analysis.table import Summary, rows_of
+from bayesirl.compiler import unshared
+from bayesirl.expert import even_policy
+from bayesirl.storage import read_json
+
+States = Hashable | Sequence[Hashable]
+
+
+def contrast(
+    idata: xr.DataTree, first: States, second: States | None = None, *, prob: float = 0.9
+) -> Summary:
+    """Summarise the difference in reward between states, with the chance that it is positive.
+
+    Each side is a state's label, or a list whose mean is meant. By default `second` is all other
+    states. A state-action reward gets a row for each action.
+
+    Examples
+    --------
+    >>> contrast(idata, "goal", ["start", "corridor"])  # doctest: +SKIP
+    """
+    reward = single(reward_draws(idata))
+    labels = reward["state"].values.tolist() if "state" in reward.coords else range(reward.shape[2])
+    sides = [
+        own if isinstance(own, list | range | np.ndarray) else [own] for own in (first, second)
+    ]
+    if second is None:
+        sides[1] = [label for label in labels if label not in sides[0]]
+    weights = np.zeros(len(labels))
+    for sign, side in zip((1, -1), sides, strict=True):
+        for label in side:
+            if label not in labels and str(label) not in labels:
+                raise ValueError(f"There is no state {label!r}. They begin {list(labels[:8])}.")
+            weights[labels.index(label if label in labels else str(label))] += sign / len(side)
+    if not weights.any() or abs(weights.sum()) > 1e-9:
+        raise ValueError("The two sides must differ, and each must have a state.")
+
+    def difference(draws: Any) -> Any:
+        return (
+            None
+            if draws is None
+            else draws.dot(xr.DataArray(weights, dims="state")).rename("contrast")
+        )
+
+    table = Summary(
+        rows_of(idata, own := difference(reward), difference(prior_of(idata, "reward")), prob)
+    )
+    if idata.attrs["method"] != "map":
+        table["positive"] = np.ravel((flat_draws(own) > 0).mean(axis=0))
+    blind = read_json(idata, "identifiability")
+    ends = float(weights @ idata["mdp"]["terminal"].values) if "mdp" in idata else 0
+    still = [
+        "scale",
+        "shaping",
+        *["shift"] * (abs(ends) > 1e-9 and "terminal" in (blind.get("shift") or "")),
+    ]
+    problems = [f"Warning: {problem}" for problem in read_json(idata, "problems")]
+    table.notes = [*problems, *filter(None, map(blind.get, still)), *read_json(idata, "notes")]
+    return table
+
+
+def shaping_free(idata: xr.DataTree, *, draws: int | None = None) -> xr.DataTree:
+    """Return a result for `summary`, plots and decisions, whose reward has all shaping removed.
+
+    That reward is each action's advantage under the random policy. It leads to the same choices in
+    this world, and is the same for any two rewards that differ by a potential or a constant.
+
+    Examples
+    --------
+    >>> plot_reward(shaping_free(idata))  # doctest: +SKIP
+    """
+    groups = {"posterior": _advantages(idata, draws)}
+    if (prior := prior_of(idata, "reward")) is not None and "discount" not in idata["posterior"]:
+        before = {
+            "/": idata.dataset,
+            "posterior": prior.to_dataset(name="reward"),
+            "mdp": idata["mdp"],
+        }
+        groups["prior"] = _advantages(xr.DataTree.from_dict(before), None)
+    blind = read_json(idata, "identifiability") | {"shift": None, "shaping": None, "unseen": None}
+    attrs = {k: v for k, v in idata.attrs.items() if k not in ("several", "truncation")}
+    attrs |= {"identifiability": json.dumps(blind), "site": "reward", "scale_free": 0}
+    return xr.DataTree.from_dict(
+        {"/": xr.Dataset(attrs=attrs), "mdp": idata["mdp"].copy(), **groups}
+    )
+
+
+def _advantages(idata: xr.DataTree, draws: int | None) -> xr.Dataset:
+    world = Scenario(idata, draws)
+    if world.mdp.horizon:
+        raise ValueError("Under a horizon advantages change with the step. See plan_draws.")
+    follow = world.following(even_policy(world.mdp))
+
+    def advantage(scene: Any) -> Any:
+        q, v, _ = world.solve(scene, unshared(follow))
+        return (q - v).T
+
+    found = {
+        "reward": world.labelled(
+            np.where(world.mdp.choosable, world.map(advantage), 0), "state", "action"
+        )
+    }
+    return xr.Dataset(found | {name: world.labelled(own) for name, own in world.unknowns.items()})

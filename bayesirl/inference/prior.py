@@ -1,0 +1,103 @@
+"""Draws of a model's prior."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from numpy.typing import NDArray
+from numpyro import handlers
+from numpyro.distributions import biject_to
+
+from bayesirl.compiler import compiled
+from bayesirl.inference.program import Program
+from bayesirl.inference.target import Target, Vector
+from bayesirl.sites import survey
+
+PRIOR_DRAWS = 1000
+
+
+class NoPriorDrawsError(ValueError):
+    """The prior cannot be simulated."""
+
+
+def prior_points(
+    target: Target, count: int, rng: np.random.Generator, patience: int = 100
+) -> Vector:
+    """Draw from the prior as a fit sees it: without the rewards that have no finite values.
+
+    After `patience` rounds it makes do with fewer than `count`.
+    """
+
+    def factors(sites: dict[str, Any], _: Any) -> list[str]:
+        return [name for name, site in sites.items() if site.get("is_observed")]
+
+    if any(block.improper for block in target.blocks):
+        raise NoPriorDrawsError(
+            "The prior is improper, so nothing can be simulated from it. "
+            "Use a wide proper prior, such as Normal(0, 100)."
+        )
+    for name in survey(target.declare_unknowns, factors):
+        raise NoPriorDrawsError(
+            f"The prior has a factor, {name!r}, which simulation would ignore. "
+            "To see this prior, fit a Model that has no evidence."
+        )
+    try:
+        sample = prior_sampler(target)
+    except NotImplementedError as error:
+        raise NoPriorDrawsError("A distribution in the prior has no `sample`.") from error
+    points = np.zeros((0, target.size))
+    for _ in range(patience):
+        more = sample(rng.integers(2**62, size=count))
+        if target.forbids and not target.walled:
+            more = more[target.gather(more, "solved")["solved"]]
+        if len(points := np.vstack([points, more])) >= count:
+            break
+    if len(points) < min(count, 100):
+        raise NoPriorDrawsError(f"{target.forbids}, and those are nearly all of the prior.")
+    return points[:count]
+
+
+def prior_mass_removed(target: Target, rng: np.random.Generator) -> float:
+    """Estimate the share of the prior whose rewards have no finite values."""
+    return float(
+        1 - target.gather(prior_draws(target, PRIOR_DRAWS, rng), "solved")["solved"].mean()
+    )
+
+
+def prior_draws(target: Target, count: int, rng: np.random.Generator) -> Vector:
+    """Draw points of the free space from the sample sites, taking no account of factors."""
+    return prior_sampler(target)(rng.integers(2**62, size=count))
+
+
+def prior_sampler(target: Target) -> Callable[[NDArray[np.int64]], Vector]:
+    """Return a function that makes one of `prior_draws` from each seed."""
+
+    def draw(seed: Array) -> Array:
+        with handlers.block(), handlers.trace() as sites, handlers.seed(None, jax.random.key(seed)):
+            target.declare_unknowns()
+        parts = []
+        for block in target.blocks:
+            value, support = sites[block.name]["value"], sites[block.name]["fn"].support
+            if block.kind == "discrete":
+                inner = getattr(support, "base_constraint", support)
+                parts.append(value - getattr(inner, "lower_bound", 0) + 0.5)
+            else:
+                parts.append(biject_to(support).inv(value))
+        return jnp.concatenate([jnp.ravel(part) for part in parts])
+
+    def sample(seeds: NDArray[np.int64]) -> Vector:
+        padded = np.pad(seeds, (0, max(PRIOR_DRAWS - len(seeds), 0)))  # so as to compile once
+        points = np.asarray(_draw_all(program, padded, len(seeds)))[: len(seeds)]
+        return np.nan_to_num(points, posinf=36, neginf=-36)  # a draw may round to its bound
+
+    program = Program.trace(draw, np.int64(0))
+    return sample
+
+
+@compiled
+def _draw_all(program: Program, seeds: Array, count: Array) -> Array:
+    empty = jnp.zeros((len(seeds), *program.output_shapes().shape))
+    return jax.lax.fori_loop(0, count, lambda n, rows: rows.at[n].set(program(seeds[n])), empty)
