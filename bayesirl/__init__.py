@@ -49,7 +49,7 @@ from bayesirl.several import DPMixture, Hierarchical, Mixture, SpatialSubgoals, 
 from bayesirl.version import __version__
 
 if TYPE_CHECKING:
-    from bayesirl import datasets, methods, metrics
+    from bayesirl import datasets, io, methods, metrics
     from bayesirl.analysis import (
         best_action_probability,
         best_policy,
@@ -90,7 +90,17 @@ if TYPE_CHECKING:
         fit_many,
         sample_prior,
     )
-    from bayesirl.io import read_demonstrations, read_mdp
+    from bayesirl.io import (
+        Bins,
+        File,
+        estimate_mdp,
+        read_demonstrations,
+        read_features,
+        read_mdp,
+        read_preferences,
+        read_ranks,
+        read_states,
+    )
     from bayesirl.plots import (
         plot_band,
         plot_calibration,
@@ -104,18 +114,23 @@ if TYPE_CHECKING:
         plot_reward,
         plot_violins,
     )
+    from bayesirl.report import write_report, write_summary
+    from bayesirl.saving import load, save
 
 # These need pandas, xarray, ArviZ or matplotlib, and load on first use, as do the rest.
 _LAZY = {
-    **{name: name for name in ("datasets", "methods", "metrics")},
+    **{name: name for name in ("datasets", "io", "methods", "metrics")},
     **dict.fromkeys(("ConvergenceWarning", "fit", "fit_many", "sample_prior"), "inference"),
-    **dict.fromkeys(("read_demonstrations", "read_mdp"), "io"),
+    **dict.fromkeys(("Bins", "File", "estimate_mdp"), "io"),
+    **dict.fromkeys(("load", "save"), "saving"),
 }
+_BY_VERB = {"plot": "plots", "read": "io", "write": "report"}
 
 __all__ = [
     "MDP",
     "Advice",
     "Agent",
+    "Bins",
     "Boltzmann",
     "Choices",
     "ConvergenceWarning",
@@ -124,6 +139,7 @@ __all__ = [
     "Evidence",
     "Failures",
     "Feedback",
+    "File",
     "Flat",
     "FunctionReward",
     "Hierarchical",
@@ -173,10 +189,13 @@ __all__ = [
     "datasets",
     "destination_probability",
     "directions",
+    "estimate_mdp",
     "fit",
     "fit_many",
     "held_out",
     "interval",
+    "io",
+    "load",
     "log_likelihood",
     "loo",
     "membership",
@@ -204,13 +223,18 @@ __all__ = [
     "rank_difference",
     "ranking_query",
     "read_demonstrations",
+    "read_features",
     "read_mdp",
+    "read_preferences",
+    "read_ranks",
+    "read_states",
     "regret",
     "regret_bound",
     "return_draws",
     "reward_draws",
     "rwsd",
     "sample_prior",
+    "save",
     "shaping_free",
     "simulate",
     "state_queries",
@@ -218,13 +242,15 @@ __all__ = [
     "suspects",
     "world_queries",
     "worlds",
+    "write_report",
+    "write_summary",
 ]
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'bayesirl' has no attribute {name!r}")
-    home = _LAZY.get(name, "plots" if name.startswith("plot_") else "analysis")
+    home = _LAZY.get(name) or _BY_VERB.get(name.partition("_")[0], "analysis")
     module = import_module(f"bayesirl.{home}")
     return module if name == home else getattr(module, name)
 

@@ -8,12 +8,23 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from numpyro.distributions import Distribution
 
+MOST_PAIRS = 100_000_000  # of a state and an action
+
 
 def whole_number(name: str, value: Any, *, least: int = 1) -> int:
     """Return `value` as an int, refusing anything else and anything below `least`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
     return int(value)
+
+
+def check_size(count: int, what: str) -> None:
+    """Refuse a size past the limit, before anything is allocated for it."""
+    if count > MOST_PAIRS:
+        raise ValueError(
+            f"That makes {count:,} {what}, and the limit is {MOST_PAIRS:,}. If an id is stray, "
+            "correct it; otherwise merge states, or use fewer bins."
+        )
 
 
 def number_or_prior(

@@ -104,7 +104,7 @@ def _shapings(reward: Reward, mdp: MDP | None, worlds: list[MDP], felt: NDArray[
     worlds = list({id(world): world for world in worlds}.values())
     if isinstance(reward, StateActionReward) and len(worlds) == 1:
         return int(felt.any(axis=1).sum())  # one potential for each state
-    if not reward.linear or max(shape[0], free.sum()) > MOST_DENSE or not free.any():
+    if not reward.linear or max(shape[0], int(free.sum())) > MOST_DENSE or not free.any():
         return 0
     design = reward.pull_back(sparse.eye_array(prod(shape), format="csr"))[:, free].toarray()
     design = design.reshape(shape[0], -1, free.sum()) / (np.abs(design).max(axis=0) + 1e-300)

@@ -11,7 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from numpyro.distributions import Distribution
 from scipy import sparse
 
-from bayesirl.checks import distinct_labels, finite_array, frozen, number_or_prior, whole_number
+from bayesirl.checks import (
+    check_size,
+    distinct_labels,
+    finite_array,
+    frozen,
+    number_or_prior,
+    whole_number,
+)
 
 SUM_TOLERANCE = 1e-6  # admits probabilities that were rounded to float32
 
@@ -40,6 +47,8 @@ class MDP:
         Labels, which reach summaries and plots.
     grid
         For drawing maps: ``[row, column]`` state indices, with -1 for a wall.
+    notes
+        Assumptions behind the dynamics, which every summary repeats.
 
     Examples
     --------
@@ -57,6 +66,7 @@ class MDP:
     states: Sequence[Hashable]
     actions: Sequence[Hashable]
     grid: NDArray[np.int64] | None
+    notes: tuple[str, ...]
 
     def __init__(
         self,
@@ -70,6 +80,7 @@ class MDP:
         states: Sequence[Hashable] | None = None,
         actions: Sequence[Hashable] | None = None,
         grid: ArrayLike | None = None,
+        notes: Sequence[str] = (),
     ) -> None:
         matrix = _as_matrix(transitions)
         n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
@@ -81,6 +92,7 @@ class MDP:
             states=distinct_labels("states", states, n_states),
             actions=distinct_labels("actions", actions, n_actions),
             grid=None if grid is None else _grid(grid, n_states),
+            notes=(notes,) if isinstance(notes, str) else tuple(map(str, notes)),
         )
         self._check_choices_exist()
         vars(self).update(transitions=self._stochastic(matrix), initial=self._start(initial))
@@ -235,6 +247,7 @@ def _as_matrix(transitions: Any) -> sparse.csr_array:
                 f"Sparse transitions have shape {shape}. They must be (S*A, S), with the row of "
                 "state s and action a at s*A + a."
             )
+        check_size(shape[0], "state-action pairs")
     else:
         try:
             transitions = np.asarray(transitions, dtype=np.float64)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from bayesirl.checks import finite_array
+from bayesirl.checks import check_size, finite_array
 from bayesirl.demonstrations import Demonstrations, Rows
 from bayesirl.mdp import MDP
 
@@ -87,6 +87,7 @@ def step_payments(episodes: Episodes, shape: tuple[int, ...]) -> sparse.csr_arra
                 f"{prod(shape)} parameters. Give one feature for each."
             )
         return sparse.csr_array(episodes.vectors)
+    check_size(prod(shape), "states")
     episodes.check_sizes(*shape)
     rows, entries = np.arange(len(episodes.states)), episodes.states
     if len(shape) > 1:

@@ -17,8 +17,8 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 import bayesirl as birl
-from bayesirl.analysis.predictive import Simulator
 from bayesirl.analysis.restore import Restored
+from bayesirl.analysis.simulation import Simulator
 from bayesirl.inference.target import Target
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesirl.ConvergenceWarning")  # short runs

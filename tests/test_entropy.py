@@ -16,7 +16,7 @@ from scipy.special import logsumexp, softmax
 
 import bayesirl as birl
 from bayesirl import methods
-from bayesirl.comparison import compare
+from bayesirl.cli.comparison import compare
 from bayesirl.inference.convergence import measure
 from bayesirl.inference.target import Target
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from bayesirl.analysis.draws import entry_names, flat_draws
-from bayesirl.analysis.predictive import Simulator
+from bayesirl.analysis.simulation import Simulator
 from bayesirl.checks import whole_number
 from bayesirl.inference.batch import run_many
 from bayesirl.inference.fitting import check_request, fit_quietly

@@ -97,7 +97,8 @@ def directions(idata: xr.DataTree) -> xr.Dataset:
 def directions_note(idata: xr.DataTree) -> list[str]:
     """Say how many directions the data informed, if that can be told and is not all."""
     name = idata.attrs.get("site", "")
-    if prior_of(idata, name) is None or several_axis(own := idata["posterior"][name]):
+    own: Any = idata["posterior"].get(name)
+    if prior_of(idata, name) is None or several_axis(own):
         return []
     if own[0, 0].size > MOST_DIRECTIONS or own.shape[1] < 50:
         return []

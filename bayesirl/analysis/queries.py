@@ -74,7 +74,7 @@ def pair_queries(
 
     The answer goes back as `Preferences`, with the same `rationality` and `discount`.
     ``by="volume"`` is the share of the posterior that either answer is sure to remove (Sadigh et
-    al., 2017), which is also high for episodes known to be equal.
+    al., 2017).
 
     Examples
     --------
@@ -189,9 +189,13 @@ def _utilities(
 def _pairs(utility: NDArray[np.float64], by: str) -> tuple[Any, Any, NDArray[np.float64]]:
     scores = []
     for n in range(utility.shape[1] - 1):
-        wins = expit(utility[:, n, None] - utility[:, n + 1 :])
+        wins = expit(lead := utility[:, n, None] - utility[:, n + 1 :])
         mean, noise = wins.mean(axis=0), (entr(wins) + entr(1 - wins)).mean(axis=0)
-        scores.append(
-            np.minimum(mean, 1 - mean) if by == "volume" else entr(mean) + entr(1 - mean) - noise
-        )
+        if (
+            by == "volume"
+        ):  # with the paper's update, min(1, odds), which spares what it cannot tell
+            kept = [np.exp(np.minimum(sign * lead, 0)).mean(axis=0) for sign in (1, -1)]
+            scores.append(1 - np.maximum(*kept))
+        else:
+            scores.append(entr(mean) + entr(1 - mean) - noise)
     return *np.triu_indices(utility.shape[1], 1), np.concatenate(scores)

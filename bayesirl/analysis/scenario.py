@@ -77,7 +77,9 @@ class Scenario:
 
     def with_weights(self, values: Mapping[Any, float]) -> "Scenario":
         """Return the scenario in which some weights are set by hand."""
-        names = [] if self.features is None else self.idata["posterior"]["feature"].values.tolist()
+        names = (
+            [] if self.features is None else np.ravel(self.idata["posterior"]["feature"]).tolist()
+        )
         other = copy(self)
         other.parameters = self.parameters.copy()
         for name, value in values.items():
@@ -110,7 +112,7 @@ class Scenario:
     def flows(self, scene: Scene, policy: Any) -> Flows:
         ones = Payoff.of(self.mdp, np.ones(self.mdp.n_states))
         problem = pose(self.mdp, ones, Follow(policy), scene.unknowns.get("discount"))
-        return flows(problem, unshared(self.mdp.initial))  # type: ignore[arg-type]
+        return flows(problem, unshared(self.mdp.initial))
 
     def each_step(self, function: Callable[..., Any]) -> Callable[..., Any]:
         return jax.vmap(function) if self.mdp.horizon else function

@@ -26,11 +26,11 @@ class Summary(pd.DataFrame):
             textwrap.fill(note, 100, initial_indent="* ", subsequent_indent="  ")
             for note in self.notes
         )
-        with pd.option_context("display.float_format", _short, "display.width", 100):
+        with pd.option_context("display.float_format", short, "display.width", 100):
             return "\n".join([super().__repr__(), *[""] * bool(self.notes), *lines])
 
     def _repr_html_(self) -> str:
-        with pd.option_context("display.float_format", _short):
+        with pd.option_context("display.float_format", short):
             table = super()._repr_html_() or ""
         return table + "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
 
@@ -134,7 +134,8 @@ def rows_of(idata: xr.DataTree, variable: Any, prior: Any, prob: float) -> pd.Da
     )
 
 
-def _short(value: float) -> str:
+def short(value: float) -> str:
+    """Write a number of a table."""
     if value == np.round(value) and 10 <= abs(value) < 1e7:
         return f"{value:.0f}"
     return f"{value:.3f}" if 5e-4 <= abs(value) < 1e7 or value == 0 else f"{value:.2e}"

@@ -31,7 +31,9 @@ def contrast(
     >>> contrast(idata, "goal", ["start", "corridor"])  # doctest: +SKIP
     """
     reward = single(reward_draws(idata))
-    labels = reward["state"].values.tolist() if "state" in reward.coords else range(reward.shape[2])
+    labels: Any = (
+        reward["state"].values.tolist() if "state" in reward.coords else range(reward.shape[2])
+    )
     sides = [
         own if isinstance(own, list | range | np.ndarray) else [own] for own in (first, second)
     ]
@@ -59,7 +61,7 @@ def contrast(
     if idata.attrs["method"] != "map":
         table["positive"] = np.ravel((flat_draws(own) > 0).mean(axis=0))
     blind = read_json(idata, "identifiability")
-    ends = float(weights @ idata["mdp"]["terminal"].values) if "mdp" in idata else 0
+    ends = float(weights @ np.ravel(idata["mdp"]["terminal"])) if "mdp" in idata else 0
     still = [
         "scale",
         "shaping",

@@ -48,6 +48,8 @@ def fit_many(
     ...     results = fit_many(models, "map", executor=pool)
     """
     seed = whole_number("seed", seed, least=0)
+    if "checkpoint" in options:
+        raise TypeError("A checkpoint belongs to one fit. Call fit for each model, with its own.")
     jobs = [(model, method, seed + n, False, options) for n, model in enumerate(models)]
     for model, *_ in jobs:
         check_request(model, method, options)

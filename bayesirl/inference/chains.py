@@ -9,6 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from bayesirl.checks import whole_number
+from bayesirl.inference.checkpoint import Journal
 from bayesirl.inference.convergence import complaints
 from bayesirl.inference.curvature import LARGEST_MATRIX
 from bayesirl.inference.kernel import History, Kernel, Leg
@@ -28,6 +29,7 @@ def run_chains(
     warmup: int | None = None,
     chains: int | None = None,
     executor: Executor | None = None,
+    checkpoint: Journal | None = None,
     progress: bool = True,
 ) -> Outcome:
     """Sample. Unless `draws` is given, double the run, thinning it, until it has converged."""
@@ -41,7 +43,7 @@ def run_chains(
     # The text bar works in terminals and notebooks alike, with no widgets to install.
     bar = tqdm(total=warmup + kept, desc="warm-up", disable=not progress, delay=2, unit="step")
     with bar, closing(Crew(kernel, executor)) as crew:
-        run = _Run(crew, chains, rng, bar)
+        run = _Run(crew, chains, rng, bar, checkpoint)
         run.warm_up(warmup)
         bar.set_description("sampling", refresh=False)
         try:
@@ -71,8 +73,10 @@ def run_chains(
 
 
 class _Run:
-    def __init__(self, crew: Crew, chains: int, rng: np.random.Generator, bar: Any) -> None:
-        self.crew, self.kernel, self.bar = crew, crew.kernel, bar
+    def __init__(
+        self, crew: Crew, chains: int, rng: np.random.Generator, bar: Any, journal: Journal | None
+    ) -> None:
+        self.crew, self.kernel, self.bar, self.journal = crew, crew.kernel, bar, journal
         self.states, self.tuning = self.kernel.begin(chains, rng)
         self.seeds = rng.integers(2**62, size=len(self.states)).tolist()
         self.done, self.pace = 0, 1  # transitions made, and how many make a leg
@@ -121,13 +125,17 @@ class _Run:
         return outcome
 
     def _leg(self, most: int, tuning_since: int) -> History:
-        count, began = min(self.pace, most), time.perf_counter()
-        legs = [Leg(seed, self.done, count, tuning_since) for seed in self.seeds]
-        self.states, history = self.crew.advance(self.states, self.tuning, legs)
-        self.done += count
-        self.bar.update(count)
-        in_time = count * self.crew.leg_seconds / (time.perf_counter() - began)
-        self.pace = int(np.clip(in_time, 1, 4 * self.pace))
+        if not (record := self.journal and self.journal.replay()):
+            count, began = min(self.pace, most), time.perf_counter()
+            legs = [Leg(seed, self.done, count, tuning_since) for seed in self.seeds]
+            record = self.crew.advance(self.states, self.tuning, legs)
+            in_time = count * self.crew.leg_seconds / (time.perf_counter() - began)
+            self.pace = int(np.clip(in_time, 1, 4 * self.pace))
+            if self.journal:
+                self.journal.record(record)
+        self.states, history = record
+        self.done += history["point"].shape[1]
+        self.bar.update(history["point"].shape[1])
         return history
 
 

@@ -1,6 +1,7 @@
 """One entry point for every backend."""
 
 import inspect
+import os
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -13,6 +14,7 @@ import xarray as xr
 from bayesirl.checks import whole_number
 from bayesirl.inference.bounce import Bounce
 from bayesirl.inference.chains import run_chains
+from bayesirl.inference.checkpoint import Journal
 from bayesirl.inference.convergence import ConvergenceWarning
 from bayesirl.inference.kernel import UnsuitableError
 from bayesirl.inference.labels.split_merge import SplitMerge
@@ -58,6 +60,7 @@ def fit(
     seed: int = 0,
     progress: bool = True,
     executor: Executor | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> xr.DataTree:
     """Fit a model, and warn with `ConvergenceWarning` if the result should not be trusted.
@@ -83,6 +86,9 @@ def fit(
         Whether a fit that takes over two seconds shows a bar.
     executor
         Any `concurrent.futures.Executor`, to run the chains on.
+    checkpoint
+        A file in which a Markov chain records its progress. The same call resumes from it, to the
+        same draws as an unbroken run. Delete it once the result is saved.
     **options
         ``target_accept`` for NUTS; ``grid``, a step, for the original PolicyWalk; ``jacobian``
         for MAP; ``starts`` and ``iterations`` for MAP and Laplace; ``iterations`` for VI.
@@ -98,7 +104,13 @@ def fit(
     >>> int(birl.fit(model, "map").posterior["reward"].argmax("state").item())
     2
     """
-    given = {"draws": draws, "warmup": warmup, "chains": chains, "executor": executor}
+    given: dict[str, Any] = {
+        "draws": draws,
+        "warmup": warmup,
+        "chains": chains,
+        "executor": executor,
+    }
+    given["checkpoint"] = checkpoint
     options |= {name: value for name, value in given.items() if value is not None}
     idata = fit_quietly(model, method, seed, progress, options)
     warn_of_problems(idata)
@@ -133,6 +145,13 @@ def fit_quietly(
     check_request(model, method, options)
     rng = np.random.default_rng(whole_number("seed", seed, least=0))
     reserve_planning(model)
+    if "checkpoint" in options:
+        settings = sorted(
+            item for item in options.items() if item[0] not in ("checkpoint", "executor")
+        )
+        focus = np.asarray(getattr(model, "focus", None)).tolist()
+        journal = Journal(options["checkpoint"], Target(model), (method, seed, settings, focus))
+        options = options | {"checkpoint": journal}
     options = options | {"progress": progress}
     mixed = isinstance(getattr(model, "reward", None), Mixture)
     with one_blas_thread():
@@ -144,9 +163,9 @@ def fit_quietly(
             kernel = _SAMPLERS[method](Target(model), **_taken_by(_SAMPLERS[method], options))
             outcome = run_chains(kernel, rng, **_taken_by(run_chains, options))
         else:
-            settings = _taken_by(_OTHERS[method], options)
-            with counting(method, show=progress and "progress" not in settings):
-                outcome = _OTHERS[method](model, rng, **settings)
+            taken = _taken_by(_OTHERS[method], options)
+            with counting(method, show=progress and "progress" not in taken):
+                outcome = _OTHERS[method](model, rng, **taken)
         if outcome.target.forbids:
             _report_truncation(outcome, rng)
         return build_result(outcome, seed, beside_prior=beside_prior)

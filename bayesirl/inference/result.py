@@ -48,7 +48,8 @@ def build_result(outcome: Outcome, seed: int, *, beside_prior: bool = True) -> x
         groups |= _story(model)
         if outcome.method != "prior":
             add_findings(groups, outcome)
-    notes = list(outcome.notes)
+    worlds = [model.mdp, *(piece.mdp for piece in model.evidence.values())] if model else []
+    notes = [*dict.fromkeys(note for mdp in worlds if mdp for note in mdp.notes), *outcome.notes]
     if _pointwise_fits(outcome):
         with suppress(KeyboardInterrupt):  # which must not cost the draws
             groups["log_likelihood"] = _pointwise(
@@ -117,7 +118,7 @@ def _prior_beside(outcome: Outcome, seed: int) -> xr.Dataset | None:
     if one is not model or target.space != "free":
         target = Target(one)
     sites = target.shapes.sites
-    names = {one.reward.site, "reward", one.direction} & sites.keys()
+    names = {one.reward.site, "reward", one.direction or ""} & sites.keys()
     names = {name for name in names if sites[name].size * PRIOR_DRAWS <= MOST_ENTRIES}
     with suppress(NoPriorDrawsError, KeyboardInterrupt):
         rows = prior_points(target, PRIOR_DRAWS, np.random.default_rng(seed), patience=1)

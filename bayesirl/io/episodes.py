@@ -12,6 +12,8 @@ from bayesirl.io.names import BLANK
 from bayesirl.io.table import Columns, Source, Table
 from bayesirl.mdp import MDP
 
+STEP_COLUMNS = ("episode", "step", "state", "action", "next_state", "agent")
+
 
 def read_demonstrations(
     source: Source, mdp: MDP, *, columns: Columns | None = None
@@ -26,7 +28,7 @@ def read_demonstrations(
     Parameters
     ----------
     source
-        The path of a CSV file, or a DataFrame.
+        The path of a CSV, TSV, Parquet or Excel file; a `File`; or a DataFrame.
     mdp
         The world they took place in. States and actions are its labels, or 0-based ids.
     columns
@@ -45,24 +47,30 @@ def read_demonstrations(
     """
     if not isinstance(mdp, MDP):
         raise TypeError(f"mdp must be an MDP, such as read_mdp returns; got {mdp!r:.60}.")
-    table = Table(
-        source,
-        columns,
-        required=("episode", "step", "state"),
-        optional=("action", "next_state", "agent"),
-    )
+    return episodes_in(steps_table(source, columns), mdp.states, mdp.actions, mdp)
+
+
+def steps_table(source: Source, columns: Columns | None) -> Table:
+    """Open a table of steps."""
+    return Table(source, columns, required=STEP_COLUMNS[:3], optional=STEP_COLUMNS[3:])
+
+
+def episodes_in(
+    table: Table, state_labels: Any, action_labels: Any, mdp: MDP | None = None
+) -> Demonstrations:
+    """Return a table's episodes, checked against `mdp` if there is one."""
     episode, ids = _episodes(table)
-    rows = _in_order(table, episode, ids, consecutive=mdp.horizon is not None)
+    rows = _in_order(table, episode, ids, consecutive=mdp is None or mdp.horizon is not None)
     lengths = np.bincount(episode)
     agents = _agents(table, rows, lengths) if "agent" in table else None
 
-    states = indices(table, table.names("state"), mdp.states, "states")[rows]
+    states = indices(table, table.names("state"), state_labels, "states")[rows]
     actions = np.full(len(rows), NO_ACTION)
     if "action" in table:
-        taken = indices(table, table.names("action", allow_blank=True), mdp.actions, "actions")
+        taken = indices(table, table.names("action", allow_blank=True), action_labels, "actions")
         actions = np.where(taken == BLANK, NO_ACTION, taken)[rows]
     if "next_state" in table:
-        final = _final_states(table, mdp, rows, states, lengths)
+        final = _final_states(table, state_labels, rows, states, lengths)
         listed = final != BLANK
         after = np.cumsum(lengths)[listed]
         states = np.insert(states, after, final[listed])
@@ -72,7 +80,8 @@ def read_demonstrations(
 
     try:
         demos = Demonstrations.from_rows(states, actions, lengths, agents=agents, ids=ids)
-        demos.check(mdp)
+        if mdp is not None:
+            demos.check(mdp)
     except StepError as error:
         # The table may number its steps in another way, so point at its row instead.
         row = rows[error.row]
@@ -109,8 +118,8 @@ def _in_order(table: Table, episode: Indices, ids: NDArray[Any], *, consecutive:
             f"has step {steps[row]} twice, here and at {table.row(before)}. Drop the repeat, or "
             "give each episode its own id."
             if steps[row] == steps[before]
-            else f"jumps from step {steps[before]} to step {steps[row]}. With a horizon, choices "
-            "depend on the step, so add the missing rows or number the steps one by one."
+            else f"jumps from step {steps[before]} to step {steps[row]}. A horizon, and estimating "
+            "dynamics, need every step, so add the missing rows or number the steps one by one."
         )
         raise table.error(row, f"episode {ids[episode[row]]} {problem}")
     return rows
@@ -132,11 +141,11 @@ def _agents(table: Table, rows: Indices, lengths: Indices) -> NDArray[Any]:
 
 
 def _final_states(
-    table: Table, mdp: MDP, rows: Indices, states: Indices, lengths: Indices
+    table: Table, labels: Any, rows: Indices, states: Indices, lengths: Indices
 ) -> Indices:
     """Return each episode's last ``next_state``, once the others agree with the rows after them."""
     names = table.names("next_state", allow_blank=True)
-    following = indices(table, names, mdp.states, "states")[rows]
+    following = indices(table, names, labels, "states")[rows]
     last = np.cumsum(lengths) - 1
     differs = (following != BLANK) & (following != np.roll(states, -1))
     differs[last] = False
@@ -144,8 +153,8 @@ def _final_states(
         at = differs.argmax()
         raise table.error(
             rows[at],
-            f"next_state is {mdp.states[following[at]]!r}, but the next step, at "
-            f"{table.row(rows[at + 1])}, is in state {mdp.states[states[at + 1]]!r}. Correct one "
+            f"next_state is {labels[following[at]]!r}, but the next step, at "
+            f"{table.row(rows[at + 1])}, is in state {labels[states[at + 1]]!r}. Correct one "
             "of them; if steps are missing in between, split the episode there.",
         )
     return following[last]

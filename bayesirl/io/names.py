@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ BLANK = -1
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # survives a round trip through int64
 _NEEDLESS_DECIMALS = re.compile(r"-?[0-9]+\.0+")
+_WHOLE = re.compile(r"-?[0-9]+(,0+)?")  # if all are, then "3,0" is 3 and no pair of numbers
 _DIGITS = re.compile(r"[0-9]+")
 
 
@@ -28,10 +29,12 @@ class Names:
     texts: list[str]
 
     @classmethod
-    def of(cls, column: str, cells: pd.Series) -> Names:
+    def of(cls, column: str, cells: pd.Series, *, decimal_commas: bool = False) -> Names:
         """Encode a column, merging the spellings that `as_text` treats as one."""
         codes, values = pd.factorize(cells)
         texts = np.array([as_text(value) or None for value in values.tolist()], dtype=object)
+        if decimal_commas and all(_WHOLE.fullmatch(text) for text in texts if text):
+            texts = np.array([text and text.partition(",")[0] for text in texts], dtype=object)
         merged, distinct = pd.factorize(texts)
         return cls(column, _spread(merged, codes), distinct.tolist())
 
@@ -46,11 +49,17 @@ class Names:
     def ranked(self) -> tuple[NDArray[np.int64], NDArray[Any]]:
         """Return each row's position among the sorted values, and those values."""
         if all(map(_INTEGER.fullmatch, self.texts)):
-            values = np.array(list(map(int, self.texts)))
+            values = np.array(list(map(int, self.texts)), dtype=np.int64)
             order = np.argsort(values)
         else:
             values, order = np.array(self.texts), natural_order(self.texts)
         return self.per_row(np.argsort(order)), values[order]
+
+    def sorted_labels(self) -> tuple[NDArray[np.int64], Sequence[Any]]:
+        """Like `ranked`, with the values as an MDP's labels."""
+        rank, values = self.ranked()
+        ids = values.dtype.kind == "i" and np.array_equal(values, np.arange(len(values)))
+        return rank, range(len(values)) if ids else values.tolist()
 
 
 def as_text(value: Any) -> str:

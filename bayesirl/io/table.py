@@ -1,26 +1,28 @@
-"""The wanted columns of a CSV file or DataFrame, and the row that each cell came from."""
+"""The wanted columns of a file or DataFrame, and the row that each cell came from."""
 
 import os
-import re
-import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from bayesirl.io.files import File, Opened, letters, open_table
 from bayesirl.io.names import BLANK, Names
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+Source: TypeAlias = str | os.PathLike[str] | File | pd.DataFrame
 Columns: TypeAlias = Mapping[str, Hashable | None]
 
-_NUMERIC = ("step", "probability")
+_NUMERIC = ("step", "probability", "rank", "initial_probability", "row", "column")
+_GROUPED = r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # a decimal, or a number of thousands
 
 
 class Table:
-    """A table's columns under their standard names, without its empty rows."""
+    """A table's columns under their standard names, without its empty rows.
+
+    With `others`, the remaining columns are kept too, and listed in `others`.
+    """
 
     def __init__(
         self,
@@ -29,85 +31,135 @@ class Table:
         *,
         required: Sequence[str],
         optional: Sequence[str] = (),
+        others: bool = False,
     ) -> None:
         columns = dict(columns or {})
         headers = _headers(columns, required, optional)
+        source = File(source) if isinstance(source, str | os.PathLike) else source
         if isinstance(source, pd.DataFrame):
-            self.name, self._unit, frame = "DataFrame", "index", source
-        elif isinstance(source, str | os.PathLike):
-            self.name, self._unit = os.fspath(source), "row"
-            frame = _parse(Path(source), [headers[n] for n in headers if n not in _NUMERIC])
+            self.name, self._unit, self._decimal = "DataFrame", "index", None
+            frame, self._delimiter = Opened(source)
+        elif isinstance(source, File):
+            self.name, self._unit, self._decimal = os.fspath(source.path), "row", source.decimal
+            texts = [header for name, header in headers.items() if name not in _NUMERIC]
+            frame, self._delimiter = open_table(source, list(headers.values()), texts)
         else:
-            raise TypeError(f"Give the path of a CSV file, or a DataFrame; got {source!r:.60}.")
-        found = {
-            name: header
+            raise TypeError(f"Give the path of a table, or a DataFrame; got {source!r:.60}.")
+        present = list(frame.columns)
+        found: dict[Any, int] = {
+            name: at
             for name, header in headers.items()
-            if self._has(frame, name, header, needed=name in required or name in columns)
+            if (at := self._find(present, name, header, name in required or name in columns)) >= 0
         }
-        self._frame = frame[list(found.values())].set_axis(list(found), axis=1).dropna(how="all")
-        if self._frame.empty:
+        # A column without a header is an index that was saved along.
+        rest = [
+            n
+            for n, h in enumerate(present)
+            if n not in found.values() and letters(h) not in ("", "unnamed0")
+        ]
+        self.others = [present[n] for n in rest] * others
+        for header in self.others:
+            found[("other", header)] = self._find(present, header, header, True)
+        self._frame = (
+            frame.iloc[:, list(found.values())]
+            .set_axis(range(len(found)), axis=1)
+            .dropna(how="all")
+        )
+        self._at = {name: n for n, name in enumerate(found)}
+        if self._frame.empty and found:
             raise ValueError(f"{self.name} has no rows of data. Check that it is the right table.")
 
     def __contains__(self, column: str) -> bool:
-        return column in self._frame
+        return column in self._at
 
     def row(self, position: int) -> str:
         """Name a row as its owner sees it: by spreadsheet row number, or by DataFrame index."""
         return f"{self._unit} {self._frame.index[position]}"
 
-    def error(self, position: int, problem: str) -> ValueError:
+    def error(self, position: Any, problem: str) -> ValueError:
         """Return the error for a problem in one row."""
         return ValueError(f"{self.name}, {self.row(position)}: {problem}")
 
     def names(self, column: str, *, allow_blank: bool = False) -> Names:
         """Return a column of ids or names."""
-        names = Names.of(column, self._frame[column])
+        commas = self._decimal == "," or (self._delimiter == ";" and not self._decimal)
+        names = Names.of(column, self._frame[self._at[column]], decimal_commas=commas)
         if not allow_blank:
             self._refuse_blank(column, names.codes == BLANK)
         return names
 
-    def numbers(self, column: str) -> NDArray[Any]:
+    def numbers(
+        self, column: Any, *, other: bool = False, allow_blank: bool = False
+    ) -> NDArray[Any]:
         """Return a column of finite numbers. Integers stay integers, so long ones stay apart."""
-        cells = self._frame[column]
-        self._refuse_blank(column, cells.isna().to_numpy())
-        parsed = pd.to_numeric(cells, errors="coerce")
-        if (bad := ~np.isfinite(parsed.to_numpy(np.float64, na_value=np.nan))).any():
-            position = int(bad.argmax())
+        cells = parsed = self._frame[self._at[("other", column) if other else column]]
+        blank = cells.isna().to_numpy()
+        if not allow_blank:
+            self._refuse_blank(column, blank)
+        if cells.dtype.kind not in "biuf":
+            codes, distinct = pd.factorize(cells)
+            parsed = self._read(column, pd.Series(distinct, dtype=object), codes).reindex(codes)
+        values = parsed.to_numpy(np.float64, na_value=np.nan)
+        if (bad := ~np.isfinite(values) & ~blank).any():
             raise self.error(
-                position,
-                f"{column} is {str(cells.iloc[position])!r}. Give a plain number, with a point "
-                "for decimals and no units or separators.",
+                int(bad.argmax()),
+                f"{column} is {str(cells.iloc[bad.argmax()])!r}. Give a plain number, with no "
+                "units or separators of thousands.",
             )
-        return parsed.to_numpy(np.int64 if parsed.dtype.kind == "i" else np.float64)
+        return parsed.to_numpy(np.int64) if parsed.dtype.kind == "i" and not blank.any() else values
+
+    def refuse_repeats(self, keys: NDArray[Any], what: str) -> None:
+        """Raise if two rows are about the same thing."""
+        if (again := pd.Series(keys).duplicated().to_numpy()).any():
+            first = int(np.argmax(keys == keys[again.argmax()]))
+            raise self.error(
+                int(again.argmax()), f"this {what} is also at {self.row(first)}. Keep one."
+            )
+
+    def _read(self, column: str, values: pd.Series, codes: NDArray[np.int64]) -> pd.Series:
+        """Turn a column's distinct cells into numbers, with whichever decimal mark they prove."""
+        typed = values.map(lambda value: isinstance(value, str)).astype(bool)
+        texts = values[typed].astype(str).str.strip().str.replace("−", "-")
+        doubtful, mark = texts.str.fullmatch(_GROUPED), self._decimal
+        if mark is None:
+            proven = [
+                m
+                for m in ".,"
+                if texts[~doubtful].str.fullmatch(rf"[-+]?\d*[{m}]\d+([eE].+)?").any()
+            ]
+            usual = "," if self._delimiter == ";" else "."
+            mark = proven[0] if len(proven) == 1 else usual  # type: ignore[assignment]
+            if len(odd := texts[doubtful & ~texts.str.contains(mark, regex=False)]) and not proven:
+                raise self.error(
+                    int(np.argmax(codes == odd.index[0])),
+                    f"{column} is {odd.iloc[0]!r}, which may be a decimal or thousands. Drop any "
+                    "separators of thousands, or name the decimal mark: File(path, decimal=...), "
+                    "or --decimal on the command line.",
+                )
+        if mark == ",":
+            texts = texts.str.translate(str.maketrans(".,", ",."))
+        texts = texts.str.casefold().replace({"true": "1", "false": "0"})
+        return pd.to_numeric(values.mask(typed, texts.astype(object)), errors="coerce")
 
     def _refuse_blank(self, column: str, blank: NDArray[np.bool_]) -> None:
         if blank.any():
             raise self.error(int(blank.argmax()), f"{column} is blank. Fill it in or drop the row.")
 
-    def _has(self, frame: pd.DataFrame, name: str, header: Hashable, *, needed: bool) -> bool:
-        present = list(frame.columns)
+    def _find(self, present: list[Any], name: Any, header: Hashable, needed: bool) -> int:
+        """Return a column's position, or -1. Its exact header beats another spelling."""
+        at = [n for n, own in enumerate(present) if own == header]
+        at = at or [n for n, own in enumerate(present) if letters(own) == letters(header)]
         # pandas renames the second of two equal headers.
-        if present.count(header) + present.count(f"{header}.1") > 1:
+        if len(at) + (bool(at) and f"{header}.1" in present) > 1:
             raise ValueError(f"{self.name} has two columns called {header!r}. Rename or drop one.")
-        if header in present:
-            return True
-        # To pass over "Action" as an unrelated column would quietly lose every decision.
-        alike = [other for other in present if _letters(other) == _letters(header)]
-        if needed or alike:
-            way_out = (
-                f"Rename {alike[0]!r}, or pass columns={ {name: alike[0]} }."
-                if alike
-                else f"Say which to use with columns={ {name: '...'} }. A file must be "
-                "separated by commas, with the header in its first row."
-            )
+        if needed and not at:
             raise ValueError(
-                f"{self.name} has no column {header!r}; its columns are {present!r:.300}. {way_out}"
+                f"{self.name} has no column {header!r}; its columns are {present!r:.300}. Say "
+                "which "
+                f"to use with columns={ {name: '...'} }, or --columns {name}=... on the command "
+                "line."
             )
-        return False
-
-
-def _letters(header: Hashable) -> str:
-    return re.sub(r"[\W_]", "", str(header)).casefold().removesuffix("s")
+        return at[0] if at else -1
 
 
 def _headers(
@@ -122,32 +174,6 @@ def _headers(
                 "its values are the table's own headers."
             )
     # A header that was given another role no longer plays its default one.
-    defaults = {n: n for n in standard if n in required or n not in columns.values()}
+    taken = set(map(letters, columns.values()))
+    defaults = {n: n for n in standard if n in required or letters(n) not in taken}
     return {name: header for name, header in {**defaults, **columns}.items() if header is not None}
-
-
-def _parse(path: Path, text_columns: list[Hashable]) -> pd.DataFrame:
-    """Read a CSV file, indexed by the row numbers that a spreadsheet would show."""
-    try:
-        with warnings.catch_warnings():
-            # pandas only warns when it drops the cells of rows that are longer than the header.
-            warnings.simplefilter("error", pd.errors.ParserWarning)
-            # Mixed types are either in an unused column or reported later, with their row.
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-            frame = pd.read_csv(
-                path,
-                dtype=dict.fromkeys(text_columns, object),  # "007" and "true" are names
-                keep_default_na=False,  # and so is "NA"
-                na_values=[""],
-                index_col=False,
-                skipinitialspace=True,
-                skip_blank_lines=False,
-            )
-    except (ValueError, pd.errors.ParserWarning) as error:
-        raise ValueError(
-            f"{path} cannot be read as a table ({str(error).strip()}). Save it as CSV in UTF-8, "
-            "separated by commas, with the header in its first row; or load it with pandas and "
-            "pass the DataFrame."
-        ) from None
-    frame.index += 2
-    return frame

@@ -8,11 +8,13 @@ from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 from scipy import sparse
 
-from bayesirl.checks import distinct_labels
+from bayesirl.checks import check_size, distinct_labels
 from bayesirl.io.labels import UNKNOWN, indices, infer_labels, positions
 from bayesirl.io.names import Names, as_numbers, as_text
 from bayesirl.io.table import Columns, Source, Table
 from bayesirl.mdp import MDP, SUM_TOLERANCE, boolean_mask
+
+MOVE_COLUMNS = ("state", "action", "next_state", "probability")
 
 
 def read_mdp(
@@ -31,7 +33,7 @@ def read_mdp(
     Parameters
     ----------
     source
-        The path of a CSV file, or a DataFrame.
+        The path of a CSV, TSV, Parquet or Excel file; a `File`; or a DataFrame.
     discount
         As in `MDP`.
     columns
@@ -53,7 +55,7 @@ def read_mdp(
     """
     if missing not in ("error", "unavailable"):
         raise ValueError(f"missing must be 'error' or 'unavailable'; got {missing!r}.")
-    table = Table(source, columns, required=("state", "action", "next_state", "probability"))
+    table = Table(source, columns, required=MOVE_COLUMNS)
     origins, moves, targets = map(table.names, ("state", "action", "next_state"))
     probability = _probabilities(table)
 
@@ -68,6 +70,7 @@ def read_mdp(
     states = _labels(table, [origins, targets], "states", options.pop("states", None), by_state)
     actions = _labels(table, [moves], "actions", options.pop("actions", None), by_action)
     shape = (len(states), len(actions))
+    check_size(shape[0] * shape[1], "state-action pairs")
 
     pairs = indices(table, origins, states, "states") * len(actions)
     pairs += indices(table, moves, actions, "actions")
@@ -76,9 +79,7 @@ def read_mdp(
         shape=(len(states) * len(actions), len(states)),
     )
 
-    if ends is not None:
-        terminal = _named_mask(ends, states)
-    terminal = boolean_mask("terminal", terminal, shape[:1], default=False)
+    terminal = terminal_mask(terminal, states)
     available = boolean_mask("available", available, shape, default=True)
     unlisted = available & ~terminal[:, None]
     unlisted.flat[pairs] = False
@@ -86,7 +87,9 @@ def read_mdp(
         state, action = divmod(int(unlisted.argmax()), len(actions))
         raise ValueError(
             f"{table.name} has no row for state {states[state]!r}, action {actions[action]!r}. "
-            "Add its moves; or pass missing='unavailable' if such actions are impossible; or put "
+            "Add its moves; or pass missing='unavailable' (--missing unavailable) if such "
+            "actions are "
+            "impossible; or put "
             "the state in `terminal` if it ends the episode."
         )
     return MDP(
@@ -137,7 +140,10 @@ def _is_mask(terminal: Any) -> bool:
     return values.dtype.kind == "b"
 
 
-def _named_mask(terminal: Any, states: Sequence[Hashable]) -> NDArray[np.bool_]:
+def terminal_mask(terminal: Any, states: Sequence[Hashable]) -> NDArray[np.bool_]:
+    """Accept a mask, a list of states, or None."""
+    if terminal is None or _is_mask(terminal):
+        return boolean_mask("terminal", terminal, (len(states),), default=False)
     listed = [terminal] if np.isscalar(terminal) else list(terminal)
     found = positions([as_text(state) for state in listed], states)
     if (unknown := found == UNKNOWN).any():

@@ -15,13 +15,12 @@ from bayesirl.evidence.action_gaps import read_advice
 from bayesirl.evidence.value_gaps import policy_axes
 from bayesirl.expert import UNKNOWN, action_counts, as_policy, one_action_each, stationary
 from bayesirl.mdp import MDP
+from bayesirl.methods.bayesian import birl
 from bayesirl.methods.catalogue import form, listed
 from bayesirl.model import Model
 from bayesirl.planning import plan
 from bayesirl.priors import Simplex, Uniform, Unitless
 from bayesirl.rewards import StateReward
-
-COMPLETIONS = 4
 
 
 @listed("least advantages, none negative", "Laplace in a box", "Ng & Russell 2000", loss=True)
@@ -80,10 +79,10 @@ def action_advice(
 
     `policy` has −1 where the expert was not seen; `Demonstrations` give each visited state its
     most frequent action. Elsewhere the expert is taken to follow advice that names a best action.
-    The other states' actions are replanned until they are optimal for the mode, at most 3 times,
-    and the posterior is conditional on them.
+    In the other states it acts as a `birl` fit of the seen and advised actions would, and the
+    posterior is conditional on that.
     """
-    from bayesirl.inference.exact_modes import exact_mode
+    from bayesirl.inference.fitting import fit_quietly
 
     if isinstance(policy, Demonstrations):
         counts = action_counts(mdp, policy)
@@ -92,19 +91,14 @@ def action_advice(
     seen, (states, better, worse) = np.flatnonzero(chosen != UNKNOWN), read_advice(mdp, advice)
     fills = worse.all(axis=1) & (chosen[states] == UNKNOWN)
     chosen[states[fills]] = better[fills]
-    open_ = (chosen == UNKNOWN) & ~mdp.terminal
-    praised = mdp.transitions[states * mdp.n_actions + better].sum(axis=0)  # a first guess
-    chosen[open_] = np.asarray(plan(mdp, praised).q).argmax(axis=1)[open_]
+    praised = zip([*seen, *states], [*chosen[seen], *better], strict=True)
+    shown = Demonstrations([([state], [action]) for state, action in praised])
+    guess = fit_quietly(birl(mdp, shown, rationality=10), "map", 0, False, {"starts": 1})
+    q = np.asarray(plan(mdp, np.ravel(guess["posterior"]["reward"])).q)
+    chosen = np.where(chosen == UNKNOWN, q.argmax(axis=1), chosen)
     reward = lp_finite(mdp, chosen, penalty=penalty, bound=bound).reward
-    for _ in range(COMPLETIONS):
-        advised = Advice(chosen, advice, margin=margin, penalty=trust)
-        model = Model(mdp, reward, Optimality(chosen, gain=1.0, states=seen), advised)
-        q = np.asarray(plan(mdp, exact_mode(model).x).q)  # type: ignore[union-attr]
-        beaten = q.max(axis=1) > q[np.arange(len(q)), chosen] + 1e-9
-        if not (stale := open_ & beaten).any():
-            break
-        chosen[stale] = q.argmax(axis=1)[stale]
-    return model
+    advised = Advice(chosen, advice, margin=margin, penalty=trust)
+    return Model(mdp, reward, Optimality(chosen, gain=1.0, states=seen), advised)
 
 
 @listed("1 if the policy is optimal, else 0", "Normal", "Qiao & Beling 2011")

@@ -35,7 +35,7 @@ def plot_band(
         at = np.arange(len(x)) + 0.15 * len(own.lines)
         own.vlines(at, low, high, colour, alpha=0.7)
         own.plot(at, mean, "o", ms=4, **style)
-        canvas.label_positions(own, canvas.literal(dims[0]), x)
+        canvas.label_positions(own, canvas.literal(dims[0]), x.tolist())
     what = f"mean and {100 * prob:g}% equal-tailed interval" if draws.size > len(x) else "mode"
     own.set(title=f"{canvas.whose(draws)} {what}", ylabel=canvas.literal(draws.name or ""))
     if label:

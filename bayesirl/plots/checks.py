@@ -9,7 +9,7 @@ from scipy import stats
 
 from bayesirl.analysis.calibration import KEPT
 from bayesirl.analysis.draws import entry_names, flat_draws
-from bayesirl.analysis.predictive import predictive
+from bayesirl.analysis.simulation import predictive
 from bayesirl.analysis.table import interval_ends, shown_names
 from bayesirl.checks import whole_number
 from bayesirl.inference.convergence import measure
@@ -56,7 +56,7 @@ def plot_chains(
     --------
     >>> plot_chains(idata)  # doctest: +SKIP
     """
-    variables = [idata["posterior"][name] for name in shown_names(idata, var_names)]
+    variables: Any = [idata["posterior"][name] for name in shown_names(idata, var_names)]
     if idata["posterior"].sizes["draw"] < 20 or "approximate" in idata.attrs:
         raise ValueError("This result has no chains to draw: it is a mode or an approximation.")
     names = [name for own in variables for name in entry_names(own)]

@@ -16,7 +16,12 @@ TITLE = "probability that each action is optimal"
 
 
 def plot_policy(
-    idata: xr.DataTree, *, draws: int = 400, step: int = 0, ax: Axes | None = None
+    idata: xr.DataTree,
+    *,
+    draws: int = 400,
+    step: int = 0,
+    states: Any = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw the posterior probability that each action is optimal: as arrows on a grid, else bars.
 
@@ -28,6 +33,8 @@ def plot_policy(
         About how many draws to plan for.
     step
         Under a horizon, the step at which to look.
+    states
+        The labels of the states to draw as bars; by default all.
     ax
         Where to draw.
 
@@ -38,7 +45,8 @@ def plot_policy(
     best = best_action_probability(idata, draws=draws, step=step)
     grid, own_figure = canvas.grid_of(idata), ax is None
     notes = canvas.warnings_of(idata)
-    if grid is None:
+    if grid is None or states is not None:
+        best = best if states is None else best.sel(state=states)
         ax = ax or plt.subplots(figsize=(8, 4), layout="constrained")[1]
         canvas.stacked_bars(ax, best.values, best["action"].values)
         canvas.label_positions(ax, "state", best["state"].values)  # type: ignore[arg-type]

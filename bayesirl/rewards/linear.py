@@ -27,7 +27,8 @@ class LinearReward(Reward):
     prior
         The prior on the weights.
     names
-        Labels for the features; by default the columns, if `features` is a DataFrame.
+        Labels for the features; by default the columns, if `features` is a DataFrame, or those
+        that `read_features` gave.
 
     Examples
     --------
@@ -49,7 +50,8 @@ class LinearReward(Reward):
             features = np.zeros((0, *size))
         self.features = feature_table(features, allow_empty=stateless)  # type: ignore[arg-type]
         self.axes = ("state", "action")[: self.features.ndim - 1]
-        given = getattr(features, "columns", None) if names is None else names
+        given = getattr(features, "columns", getattr(features, "coords", {}).get("feature"))
+        given = (given if given is None else given.values.tolist()) if names is None else names
         self.names = distinct_labels("names", given, self.features.shape[-1])
 
     def labels(self, mdp: MDP | None) -> dict[str, Sequence[Hashable]]:

@@ -1,9 +1,10 @@
 """Rewards with one unknown for each entry."""
 
 from collections.abc import Hashable, Sequence
+from math import prod
 from typing import Any
 
-from bayesirl.checks import distinct_labels, whole_number
+from bayesirl.checks import check_size, distinct_labels, whole_number
 from bayesirl.mdp import MDP
 from bayesirl.priors import Prior
 from bayesirl.rewards.base import Reward
@@ -37,6 +38,7 @@ class Table(Reward):
                 f"{type(self).__name__} needs an MDP to know its size. Give Model one, or give "
                 f"the reward {' and '.join(f'`{axis}s`' for axis in self.axes)}."
             )
+        check_size(prod(len(found[axis]) for axis in self.axes), "rewards")
         return {axis: found[axis] for axis in self.axes}
 
 

@@ -29,7 +29,7 @@ def run_demo(folder: Path) -> None:
     print(model, end="\n\n", flush=True)
     idata = birl.fit(model)
     idata.attrs["demo"] = 1
-    idata.to_netcdf(folder / "posterior.nc", engine="h5netcdf")
+    birl.save(idata, folder / "posterior.nc", overwrite=True)
     table = birl.summary(idata)
     table["truth"] = truth
     print(table)
@@ -41,4 +41,4 @@ def _spare_other_results(path: Path) -> None:
     if path.exists():
         with xr.open_dataset(path, engine="h5netcdf") as saved:
             if "demo" not in saved.attrs:
-                raise FileExistsError(f"{path.name} is not the demo's. Choose another --output.")
+                raise FileExistsError(f"{path} is not the demo's. Choose another --output.")

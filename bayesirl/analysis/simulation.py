@@ -75,7 +75,8 @@ def predictive(
     >>> plot_predictive(predictive(idata))  # doctest: +SKIP
     """
     if isinstance(source, Model):
-        source, model = sample_prior(source, draws=draws, seed=seed), source
+        model = source
+        source = sample_prior(model, draws=draws, seed=seed)
     simulate = Simulator(model or Restored(source), spread_out(source, draws)["posterior"])
     rng, seen = np.random.default_rng(seed), simulate.model.evidence
     count = max(simulate.count, whole_number("draws", draws))  # a mode is used again and again

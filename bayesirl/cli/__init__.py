@@ -1,0 +1,5 @@
+"""The ``bayesirl`` command."""
+
+from bayesirl.cli.main import main
+
+__all__ = ["main"]

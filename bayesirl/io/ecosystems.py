@@ -1,0 +1,190 @@
+"""Episodes and dynamics in other libraries' forms. None is imported, and nothing is unpickled.
+
+Observations are state indices, or anything that `bins` turns into states.
+"""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bayesirl.checks import whole_number
+from bayesirl.demonstrations import NO_ACTION, Demonstrations
+from bayesirl.io.bins import Bins
+from bayesirl.mdp import MDP
+
+
+def from_rollouts(
+    env: Any,
+    policy: Callable[[Any], Any],
+    *,
+    episodes: int,
+    steps: int = 10_000,
+    bins: Bins | None = None,
+    seed: int = 0,
+) -> Demonstrations:
+    """Run ``policy(observation)`` in a Gymnasium environment, for at most `steps` an episode.
+
+    Examples
+    --------
+    >>> from_rollouts(gymnasium.make("FrozenLake-v1"), lambda s: 1, episodes=9)  # doctest: +SKIP
+    """
+    actions: list[Any]
+    found, steps = [], whole_number("steps", steps)
+    first_state, first_action = (
+        getattr(s, "start", 0) for s in (env.observation_space, env.action_space)
+    )
+    for n in range(whole_number("episodes", episodes)):
+        seen, actions, ended, cut = (
+            [np.copy(env.reset(seed=None if n else seed)[0])],
+            [],
+            False,
+            False,
+        )
+        while not (ended or cut or len(actions) == steps):
+            actions.append(policy(seen[-1][()]))
+            observation, _, ended, cut, _ = env.step(actions[-1])
+            seen.append(np.copy(observation))
+        found.append(
+            (
+                _states(np.array(seen) - (0 if bins else first_state), bins, ended),
+                _flat(np.array(actions) - first_action, "actions"),
+            )
+        )
+    return Demonstrations(found)
+
+
+def from_minari(dataset: Any, *, bins: Bins | None = None) -> Demonstrations:
+    """Read a ``minari.MinariDataset``, in either of its formats.
+
+    Examples
+    --------
+    >>> from_minari(minari.load_dataset("lake/expert-v0"))  # doctest: +SKIP
+    """
+    found, ids = [], []
+    for episode in dataset.iterate_episodes():
+        states = _states(episode.observations, bins, episode.terminations[-1])
+        found.append((states, _flat(episode.actions, "actions")[: len(states) - 1]))
+        ids.append(episode.id)
+    return Demonstrations(found, ids=ids)
+
+
+def from_imitation(trajectories: Any, *, bins: Bins | None = None) -> Demonstrations:
+    """Read ``imitation``'s trajectories, or the folder that its ``serialize.save`` wrote.
+
+    Their ``terminal`` flag also marks time limits, so no episode goes to the end state of `bins`.
+
+    Examples
+    --------
+    >>> from_imitation("rollouts/final")  # doctest: +SKIP
+    """
+    if not isinstance(trajectories, str | os.PathLike):
+        pairs = [(own.obs, own.acts) for own in trajectories]
+    elif files := sorted(Path(trajectories).glob("data-*.arrow")):
+        from pyarrow import ipc
+
+        tables = [ipc.open_stream(file.read_bytes()).read_all() for file in files]
+        pairs = [
+            (r["obs"], r["acts"]) for t in tables for r in t.select(["obs", "acts"]).to_pylist()
+        ]
+    else:
+        raise ValueError(
+            f"{trajectories} is not a folder of Arrow files. Older .pkl and .npz files can run "
+            "code when opened; if you trust one, load it with imitation and pass the trajectories."
+        )
+    return Demonstrations([(_states(seen, bins), _flat(acts, "actions")) for seen, acts in pairs])
+
+
+def from_flat(arrays: Mapping[str, Any], *, bins: Bins | None = None) -> Demonstrations:
+    """Read D4RL's layout, from a dictionary or an open HDF5 or ``.npz`` file.
+
+    It has a row for each decision: ``observations``, ``actions``, and the flags ``terminals`` and
+    ``timeouts`` on an episode's last. ``next_observations``, if there, give its final state.
+
+    Examples
+    --------
+    >>> from_flat({"observations": [0, 1, 5, 6], "actions": [1] * 4, "terminals": [0, 1, 0, 1]})
+    Demonstrations(2 episodes, 4 decisions)
+    """
+    flags = [name for name in ("terminals", "timeouts") if name in arrays]
+    if not flags or "observations" not in arrays or "actions" not in arrays:
+        raise ValueError(f"Give observations, actions, and terminals or timeouts; got {[*arrays]}.")
+    states, actions = _states(arrays["observations"], bins), _flat(arrays["actions"], "actions")
+    marks = {name: _flat(arrays[name], name) for name in flags}
+    for name, own in (marks | {"actions": actions}).items():
+        if len(own) != len(states) or not len(own):
+            raise ValueError(f"There are {len(states)} observations and {len(own)} {name}.")
+        if name in marks and not np.isin(own, (0, 1)).all():
+            raise ValueError(f"{name} must be flags, 0 or 1.")
+    if (padded := actions < 0).any():
+        raise ValueError(f"actions[{padded.argmax()}] is negative. If that is padding, drop it.")
+    last = np.union1d(np.flatnonzero(np.any([*marks.values()], axis=0)), len(states) - 1)
+    final = np.full(len(last), -1)
+    if "next_observations" in arrays:
+        final = _states(np.asarray(arrays["next_observations"])[last], bins)
+    if bins and "terminals" in marks:
+        final = np.where(marks["terminals"][last], bins.end, final)
+    listed, lengths = final >= 0, np.diff(last, prepend=-1)
+    states = np.insert(
+        states.astype(np.result_type(states, final)), last[listed] + 1, final[listed]
+    )
+    actions = np.insert(
+        actions.astype(np.result_type(actions, np.int8)), last[listed] + 1, NO_ACTION
+    )
+    return Demonstrations.from_rows(states, actions, lengths + listed)
+
+
+def from_mdptoolbox(transitions: Any, *, discount: Any, **options: Any) -> MDP:
+    """Read pymdptoolbox's ``P``: one dense or sparse ``[state, next_state]`` matrix an action.
+
+    `options` go to `MDP`.
+
+    Examples
+    --------
+    >>> from_mdptoolbox([np.eye(3), np.eye(3)[[1, 2, 0]]], discount=0.9)
+    MDP(3 states, 2 actions, discount 0.9)
+    """
+    parts = [sparse.csr_array(own, dtype=float) for own in transitions]
+    if not parts or {own.shape for own in parts} != {(parts[0].shape[0],) * 2}:
+        raise ValueError("Give one square matrix for each action, all of one size.")
+    rows = np.arange(len(parts) * parts[0].shape[0]).reshape(len(parts), -1).T.ravel()
+    return MDP(sparse.vstack(parts, "csr")[rows], discount=discount, **options)
+
+
+def from_quantecon(problem: Any, **options: Any) -> MDP:
+    """Read a ``quantecon.markov.DiscreteDP``, in product form or as state-action pairs.
+
+    Pairs that it leaves out, or pays −inf for, are unavailable. `options` go to `MDP`.
+
+    Examples
+    --------
+    >>> from_quantecon(quantecon.markov.DiscreteDP(R, Q, 0.95))  # doctest: +SKIP
+    """
+    moves, possible = problem.Q, np.isfinite(problem.R)
+    if problem.s_indices is not None:
+        shape = (problem.num_states, int(problem.a_indices.max()) + 1)
+        pairs, listed = problem.s_indices * shape[1] + problem.a_indices, sparse.coo_array(moves)
+        moves = sparse.coo_array(
+            (listed.data, (pairs[listed.row], listed.col)), (np.prod(shape), shape[0])
+        )
+        possible = np.isin(np.arange(np.prod(shape)), pairs[possible]).reshape(shape)
+    return MDP(moves, **{"discount": problem.beta, "available": possible} | options)
+
+
+def _states(observations: Any, bins: Bins | None, ended: Any = False) -> Any:
+    if bins is None:
+        return _flat(observations, "observations")
+    states = bins.states_of(observations)
+    states[-1] = bins.end if ended else states[-1]
+    return states
+
+
+def _flat(values: Any, name: str) -> Any:
+    array = np.asarray(values)
+    if not array.ndim or array.size != len(array) or array.dtype.kind not in "biuf":
+        way_out = "Give bins=Bins(low, high, counts)." if name == "observations" else "Number them."
+        raise ValueError(f"The {name} have shape {array.shape}, not one number each. {way_out}")
+    return array.ravel()

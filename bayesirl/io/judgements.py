@@ -1,0 +1,87 @@
+"""Ranks and preferences from tables that name episodes by their ids."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesirl.demonstrations import Demonstrations
+from bayesirl.io.names import as_text
+from bayesirl.io.table import Columns, Source, Table
+
+OUTCOMES = {"1": 1, "first": 1, "0": 0, "second": 0, "0.5": 0.5, "0,5": 0.5, "tie": 0.5}
+RANK_COLUMNS = ("episode", "rank", "ranker")
+PAIR_COLUMNS = ("first", "second", "outcome", "winner", "loser")
+
+
+def read_ranks(
+    source: Source, demos: Demonstrations, *, columns: Columns | None = None
+) -> dict[Any, Any]:
+    """Read ``episode, rank`` and perhaps ``ranker``, as the `ranks` of `Ranking`. 1 is the best.
+
+    Episodes with no row, or a blank rank, were not ranked.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> demos = Demonstrations([([0], None), ([1], None)], ids=["a", "b"])
+    >>> read_ranks(pd.DataFrame({"episode": ["b", "a"], "rank": [1, 2]}), demos)
+    {0: 2, 1: 1}
+    """
+    table = Table(source, columns, required=RANK_COLUMNS[:2], optional=RANK_COLUMNS[2:])
+    episode, rank = _episodes(table, "episode", demos), table.numbers("rank", allow_blank=True)
+    by, rankers = table.names("ranker").ranked() if "ranker" in table else (0 * episode, [0])
+    table.refuse_repeats(
+        by * len(demos) + episode, "ranker's episode" if "ranker" in table else "episode"
+    )
+    found: dict[Any, Any] = {ranker: {} for ranker in np.asarray(rankers).tolist()}
+    own = list(found.values())
+    for row in np.argsort(episode, kind="stable"):
+        if np.isfinite(rank[row]):
+            own[by[row]][episode[row].item()] = rank[row].item()
+    return found if "ranker" in table else own[0]
+
+
+def read_preferences(
+    source: Source, demos: Demonstrations, *, columns: Columns | None = None
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """Read the `pairs` and `outcomes` of `Preferences`.
+
+    The columns are ``winner, loser``; or ``first, second, outcome``, where the outcome is 1 or
+    "first", 0 or "second", and 0.5 or "tie".
+
+    Examples
+    --------
+    >>> Preferences(demos, *read_preferences("pairs.csv", demos))  # doctest: +SKIP
+    """
+    table = Table(source, columns, required=(), optional=PAIR_COLUMNS)
+    forms = [own for own in (PAIR_COLUMNS[:3], PAIR_COLUMNS[3:]) if all(c in table for c in own)]
+    if len(forms) != 1:
+        raise ValueError(
+            f"{table.name} needs either the columns winner and loser, or first, second and "
+            "outcome. Say which are which with `columns`."
+        )
+    pairs = np.column_stack([_episodes(table, side, demos) for side in forms[0][:2]])
+    for row in np.flatnonzero(pairs[:, 0] == pairs[:, 1])[:1]:
+        raise table.error(row, "an episode is compared with itself. Correct it, or drop the row.")
+    if len(forms[0]) == 2:
+        return pairs, np.ones(len(pairs))
+    said = table.names("outcome")
+    for text in [text for text in said.texts if text.casefold() not in OUTCOMES]:
+        raise table.error(
+            said.first_row(text), f"outcome is {text!r}. Give first, second or tie; or 1, 0 or 0.5."
+        )
+    return pairs, np.array([OUTCOMES[text.casefold()] for text in said.texts], float)[said.codes]
+
+
+def _episodes(table: Table, column: str, demos: Demonstrations) -> NDArray[np.int64]:
+    names, known = (
+        table.names(column),
+        {as_text(id_): n for n, id_ in enumerate(demos.ids.tolist())},
+    )
+    for text in [text for text in names.texts if text not in known]:
+        raise table.error(
+            names.first_row(text),
+            f"{column} {text!r} is not among the episodes, whose ids begin {list(known)[:5]}.",
+        )
+    return names.per_row([known[text] for text in names.texts])
