@@ -20,7 +20,6 @@ def calibration(simulations=200):
     for piece in (birl.Choices(demos, birl.Boltzmann(2)), birl.Ranking(demos, range(10))):
         model = birl.Model(mdp, birl.StateReward(dist.Normal(0, 1)), piece)
         for seed, method in enumerate(("nuts", "policywalk", "auto")):
-            began = time.perf_counter()
             found = birl.calibrate(
                 model, method, simulations=simulations, seed=seed, progress=False
             )
@@ -28,8 +27,7 @@ def calibration(simulations=200):
             print(
                 f"{type(piece).__name__}, {method}: coverage {coverage.mean():.3f} "
                 f"({coverage.min():.3f} to {coverage.max():.3f}), least p "
-                f"{found['p_value'].min():.3f}, passed {found.attrs['passed']}, "
-                f"{time.perf_counter() - began:.0f} s",
+                f"{found['p_value'].min():.3f}, passed {found.attrs['passed']}",
                 flush=True,
             )
 

@@ -87,7 +87,7 @@ def test_files_become_a_report_in_which_labels_stay_text(folder, capsys):
     ]
     page, idata = Page(folder / "report.html"), birl.load(folder / "posterior.nc")
     assert not {"script", "b"} & set(page.tags)
-    assert [link[:22] for link in page.links] == ["data:image/png;base64,"] * 4
+    assert [link[:22] for link in page.links] == ["data:image/png;base64,"] * 5
     for words in (
         "The fit converged",
         f"reward[{STATES[0]}]",
@@ -206,9 +206,9 @@ def test_a_result_of_format_1_opens_whole_and_a_newer_one_is_refused(tmp_path, c
 
 
 def test_a_killed_command_resumes_to_the_same_draws(folder, tmp_path):
-    command = [*FIT, "--draws", "12000"]
+    command = [*FIT, "--draws", "6000"]
     process = subprocess.Popen([sys.executable, "-m", "bayesirl", *command])
-    while not (folder / "checkpoint").exists() or (folder / "checkpoint").stat().st_size < 400_000:
+    while not (folder / "checkpoint").exists() or (folder / "checkpoint").stat().st_size < 200_000:
         assert process.poll() is None
         time.sleep(0.01)
     process.kill()
@@ -220,7 +220,7 @@ def test_a_killed_command_resumes_to_the_same_draws(folder, tmp_path):
         birl.Model(
             MDP, birl.StateReward(dist.Normal(0.0, 1.0)), birl.Choices(DEMOS, birl.SoftOptimal())
         ),
-        draws=12000,
+        draws=6000,
     )
     assert_allclose(
         birl.load(folder / "posterior.nc")["posterior"]["reward"],

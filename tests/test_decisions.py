@@ -172,6 +172,8 @@ def test_a_counterfactual_is_the_fitted_agent_in_the_changed_world():
         assert_allclose(
             found["value"][0, n], evaluate(other, policy, reward[:, None] + cost, reward, 0.7)
         )
+    baseline = birl.counterfactual(idata)["policy"].mean(("chain", "draw"))
+    assert_allclose(birl.choice_probability(idata), baseline)
     ends = birl.interval(found["value"], 0.5).sel(statistic=["low", "high"])
     assert_allclose(ends.T, np.quantile(found["value"][0], [0.25, 0.75], axis=0))
 

@@ -50,7 +50,7 @@ def test_maps_show_the_mean_the_interval_and_what_is_not_identified(idata):
 def test_intervals_are_drawn_on_the_users_axes(idata, kind):
     _, ax = plt.subplots()
     assert birl.plot_reward(idata, TRUTH, kind=kind, ax=ax) is ax
-    ends = np.array(ax.collections[-1].get_segments())[..., 1]
+    ends = np.array(ax.collections[-2].get_segments())[..., 1]  # the last is the prior
     # The temperature is inferred, so only the direction is identified.
     directions = pooled(idata) / np.linalg.norm(pooled(idata), axis=1, keepdims=True)
     assert_allclose(ends, np.quantile(directions, [0.05, 0.95], axis=0).T)

@@ -6,6 +6,7 @@ from bayesirl.analysis.draws import reward_draws
 from bayesirl.analysis.informed import directions
 from bayesirl.analysis.outcomes import (
     best_action_probability,
+    choice_probability,
     counterfactual,
     interval,
     plan_draws,
@@ -27,6 +28,7 @@ __all__ = [
     "best_policy",
     "calibrate",
     "cautious_policy",
+    "choice_probability",
     "cluster_count",
     "clusters",
     "co_assignment",

@@ -120,17 +120,22 @@ def best_action_probability(
     >>> best_action_probability(idata).idxmax("action")  # doctest: +SKIP
     """
     world = Scenario(idata, draws, mdp)
-    horizon = world.mdp.horizon
-    if whole_number("step", step, least=0) >= (horizon or np.inf):
-        raise ValueError(f"step is {step}, but the horizon allows steps 0 to {horizon} - 1.")
+    policy = world.each_step(HardMax().policy)
+    return _mean_policy(world, lambda scene: policy(world.solve(scene, HardMax()).q), step)
 
-    def best(scene: Scene) -> Any:
-        q = world.solve(scene, HardMax()).q
-        return HardMax().policy(q[step] if horizon else q).T
 
-    total = sum(batch.sum(axis=0) for batch in world.batches(best))
-    chances = total / len(world.parameters) * world.mdp.choosable
-    return xr.DataArray(chances, world.coords("state", "action"), name="best_action")
+def choice_probability(
+    idata: xr.DataTree, agent: Agent | None = None, *, draws: int = 400, step: int = 0
+) -> xr.DataArray:
+    """Return the chance that the fitted agent, or another, takes each action: ``(state, action)``.
+
+    Examples
+    --------
+    >>> choice_probability(idata).sel(action="replace")  # doctest: +SKIP
+    """
+    world = Scenario(idata, draws)
+    actor = world.agent(agent)
+    return _mean_policy(world, lambda scene: jnp.exp(world.log_policy(scene, actor)[0]), step)
 
 
 def regret(
@@ -199,6 +204,17 @@ def interval(draws: Any, prob: float = 0.9) -> Any:
     ]
     found = xr.concat([draws.mean(("chain", "draw")), *ends], "statistic")
     return found.assign_coords(statistic=["mean", "low", "high"]).transpose(..., "statistic")
+
+
+def _mean_policy(world: Scenario, policy: Any, step: int) -> xr.DataArray:
+    horizon = world.mdp.horizon
+    if whole_number("step", step, least=0) >= (horizon or np.inf):
+        raise ValueError(f"step is {step}, but the horizon allows steps 0 to {horizon} - 1.")
+    batches = world.batches(lambda scene: policy(scene)[step] if horizon else policy(scene))
+    chances = sum(batch.sum(axis=0) for batch in batches).T / len(world.parameters)
+    return xr.DataArray(
+        chances * world.mdp.choosable, world.coords("state", "action"), name="probability"
+    )
 
 
 def _outcomes(world: Scenario, acting: Any) -> xr.Dataset:

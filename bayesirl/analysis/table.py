@@ -14,6 +14,8 @@ from bayesirl.analysis.informed import directions_note, prior_of, width_ratio
 from bayesirl.inference.convergence import measure
 from bayesirl.storage import checked_result, read_json
 
+WIDE = ("display.width", 120, "display.max_columns", 20)
+
 
 class Summary(pd.DataFrame):
     """A DataFrame that prints its `notes` below itself."""
@@ -26,7 +28,7 @@ class Summary(pd.DataFrame):
             textwrap.fill(note, 100, initial_indent="* ", subsequent_indent="  ")
             for note in self.notes
         )
-        with pd.option_context("display.float_format", short, "display.width", 100):
+        with pd.option_context("display.float_format", short, *WIDE):
             return "\n".join([super().__repr__(), *[""] * bool(self.notes), *lines])
 
     def _repr_html_(self) -> str:

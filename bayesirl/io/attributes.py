@@ -77,7 +77,8 @@ def read_features(
         values = np.column_stack([np.ones(mdp.n_states), values - values.mean(axis=0)])
         values = np.einsum("ab,sk->sabk", np.eye(mdp.n_actions)[:, 1:], values)
         values = values.reshape(mdp.n_states, mdp.n_actions, -1)
-        names = [f"{a}{own}" for a in mdp.actions[1:] for own in ["", *(f" × {n}" for n in names)]]
+        actions = [a if isinstance(a, str) else f"action {a}" for a in mdp.actions[1:]]
+        names = [f"{a}{own}" for a in actions for own in ["", *(f" × {n}" for n in names)]]
     coords = {"state": coordinate(mdp.states), "action": coordinate(mdp.actions)}
     coords = dict(list(coords.items())[: values.ndim - 1]) | {"feature": coordinate(names)}
     return xr.DataArray(values, coords, name="features")

@@ -17,6 +17,7 @@ from bayesirl.model import Model
 from bayesirl.plots import canvas
 
 BLUE, RED = canvas.COLOURS[0], canvas.COLOURS[5]
+MOST_BARS = 150
 
 
 def plot_predictive(
@@ -127,8 +128,12 @@ def _against(ax: Axes, seen: Any, simulated: Any, prob: float) -> None:
     known = np.isfinite(seen.values)
     dim, labels, values = seen.dims[0], seen[seen.dims[0]].values[known], seen.values[known]
     simulated = simulated[:, known]
-    if by_size := len(values) > 200 or "episode" in dim:
-        order = np.argsort(simulated.mean(axis=0), kind="stable")
+    order, about = np.argsort(simulated.mean(axis=0), kind="stable"), dim
+    if by_size := "episode" in dim or len(values) > MOST_BARS:
+        evenly = order[:: -(-len(order) // MOST_BARS)]
+        order = evenly if "episode" in dim else order[-MOST_BARS:]
+        about += ", in order of the simulated mean"
+        about += f": {len(order)} of {len(values):,}" * (len(order) < len(values))
         labels, values, simulated = labels[order], values[order], simulated[:, order]
     low, high = (
         np.quantile(simulated, end, axis=0, method="nearest") for end in interval_ends(prob)
@@ -138,10 +143,13 @@ def _against(ax: Axes, seen: Any, simulated: Any, prob: float) -> None:
     outside = (values < low) | (values > high)
     ax.plot(at[~outside], values[~outside], "o", color="black", ms=dot, label="observed")
     ax.plot(at[outside], values[outside], "x", color=RED, ms=dot + 1.5, label="outside its bar")
-    canvas.label_positions(ax, dim + ", in order of the simulated mean" * by_size, labels)
+    canvas.label_positions(ax, about, labels)
     if by_size and len(values) > canvas.MOST_TICKS:
         ax.set_xticks([])
-    if values.min() >= 0 and max(high.max(), values.max()) > 100 * max(np.median(values), 1):
+    if values.min() >= 0 and values.max() > 30 * max(np.quantile(values, 0.4, method="lower"), 1):
         ax.set_yscale("symlog", linthresh=1)
+        ax.set_ylim(
+            max(min(low.min(), values.min()) / 2, 0) - 0.2, 2 * max(high.max(), values.max())
+        )
     ax.set_ylabel(canvas.literal(seen.name))
     ax.set_title(f"{(~outside).sum()} of {len(values)} within their bars", loc="left", fontsize=10)

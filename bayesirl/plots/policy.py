@@ -8,11 +8,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from bayesirl.analysis.outcomes import best_action_probability
+from bayesirl.analysis.outcomes import best_action_probability, choice_probability
 from bayesirl.plots import canvas
 from bayesirl.storage import mdp_from_dataset
-
-TITLE = "probability that each action is optimal"
 
 
 def plot_policy(
@@ -20,6 +18,7 @@ def plot_policy(
     *,
     draws: int = 400,
     step: int = 0,
+    chosen: bool = False,
     states: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -33,6 +32,8 @@ def plot_policy(
         About how many draws to plan for.
     step
         Under a horizon, the step at which to look.
+    chosen
+        Draw how likely the fitted agent is to choose each action instead.
     states
         The labels of the states to draw as bars; by default all.
     ax
@@ -42,7 +43,9 @@ def plot_policy(
     --------
     >>> plot_policy(idata).figure.savefig("policy.png")  # doctest: +SKIP
     """
-    best = best_action_probability(idata, draws=draws, step=step)
+    best = (choice_probability if chosen else best_action_probability)(
+        idata, draws=draws, step=step
+    )
     grid, own_figure = canvas.grid_of(idata), ax is None
     notes = canvas.warnings_of(idata)
     if grid is None or states is not None:
@@ -55,7 +58,9 @@ def plot_policy(
         _arrows(ax, idata, grid, best.values)
         key = "An arrow's length is its probability, and a dot stands for staying put."
         notes.insert(0, key + " Darker cells are less certain; framed ones are terminal.")
-    ax.set_title(f"{canvas.whose(idata)} {TITLE}")
+    ax.set_title(
+        f"{canvas.whose(idata)} probability that each action is {'chosen' if chosen else 'optimal'}"
+    )
     canvas.caption(ax, notes, own_figure=own_figure)
     return ax
 

@@ -217,6 +217,9 @@ def _intervals(
             ax.vlines(at, low, high, colour, lw=dot / 3, alpha=0.7)
         label = canvas.literal(variable[dims[1]].values[group]) if len(dims) > 1 else "posterior"
         ax.plot(at, values.mean(axis=0), "o", color=colour, ms=dot, label=label)
+    if truth is not None:
+        marks = truth.reshape(count, groups)[used]
+        ax.plot(places[used], marks, "x", color="black", ms=dot + 1, label="truth")
     if prior is not None:
         low, high = np.quantile(
             prior.reshape(len(prior), count, groups)[:, used], interval_ends(prob), axis=0
@@ -227,19 +230,10 @@ def _intervals(
             max(min(low.min(), bottom), 1.5 * bottom - top / 2),
             min(max(high.max(), top), 1.5 * top - bottom / 2),
         )
-        ax.vlines(
-            places[used],
-            np.maximum(low, bottom),
-            np.minimum(high, top),
-            "0.87",
-            lw=1.6 * dot,
-            zorder=0,
-            label="prior",
-            rasterized=count > 2000,
-        )
-    if truth is not None:
-        marks = truth.reshape(count, groups)[used]
-        ax.plot(places[used], marks, "x", color="black", ms=dot + 1, label="truth")
+        style: Any = {"lw": 1.6 * dot, "zorder": 0, "label": "prior", "rasterized": count > 2000}
+        ax.vlines(places[used], low, high, "0.89", **style)
+        margin = 0.03 * (top - bottom)
+        ax.set_ylim(bottom - margin, top + margin)
     if truth is not None or groups > 1 or prior is not None:
         ax.legend(frameon=False, ncols=1 + groups // 13, loc="upper left", bbox_to_anchor=(1, 1))
     canvas.label_positions(ax, dims[0], variable[dims[0]].values)

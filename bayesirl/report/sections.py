@@ -1,6 +1,7 @@
 """What a report says: paragraphs, tables, and figures with their descriptions."""
 
 from collections.abc import Callable, Iterator
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from bayesirl.model import Model
 from bayesirl.storage import read_json
 
 MOST_ROWS, MOST_STATES, MOST_REWARDS = 30, 40, 4
+ALL_STATES = 150  # up to which every state gets a bar
 MOST_DRAWN = 2000  # entries of a reward that follows from weights
 
 
@@ -41,7 +43,8 @@ class Context(NamedTuple):
 def verdict(context: Context) -> Verdict:
     """Say in plain words whether the numbers can be trusted."""
     idata, table, _ = context
-    notes, draws = read_json(idata, "notes"), idata["posterior"].sizes
+    notes = [note for note in read_json(idata, "notes") if " left out" not in note]
+    draws = idata["posterior"].sizes
     if problems := read_json(idata, "problems"):
         return Verdict("bad", "Do not rely on this fit yet.", [*problems, *notes])
     if idata.attrs["method"] == "map":
@@ -89,7 +92,7 @@ def coverage(context: Context) -> Iterator[Any]:
 def rewards(context: Context) -> Iterator[Any]:
     idata, table, _ = context
     posterior, site = idata["posterior"], idata.attrs.get("site", "reward")
-    small = "reward" in posterior and np.prod(posterior["reward"].shape[2:]) <= MOST_DRAWN
+    small = "reward" in posterior and prod(posterior["reward"].shape[2:]) <= MOST_DRAWN
     for name in dict.fromkeys([site, *["reward"] * small]):
         yield _figure(plots.plot_reward(idata, var_name=name)), f"The estimate of {name}"
     if "membership" in idata:
@@ -112,7 +115,7 @@ def policies(context: Context) -> Iterator[Any]:
     if "mdp" not in idata or "subgoal_shares" in idata["posterior"]:
         return
     states, world = None, idata["mdp"]
-    if "grid" not in world and world.sizes["state"] > MOST_STATES:
+    if "grid" not in world and world.sizes["state"] > ALL_STATES:
         counts = [_counts(idata, saved) for saved in pieces_of(idata).values()]
         visits = sum(
             (own.sum(axis=1) for own in counts if own is not None),
@@ -128,6 +131,9 @@ def policies(context: Context) -> Iterator[Any]:
         own = idata.sel({axis: label}) if axis else idata
         yield _figure(plots.plot_policy(own, draws=200, states=states)), "Which action is best"
     yield Aside("Optimal means best for the reward with no noise in choice, now or later.")
+    if not axis and any("agent" in read_json(own, "settings") for own in pieces_of(idata).values()):
+        chosen = plots.plot_policy(idata, draws=200, chosen=True, states=states)
+        yield _figure(chosen), "Which action the fitted agent takes"
 
 
 def identifiability(context: Context) -> Iterator[Any]:
@@ -158,7 +164,7 @@ SECTIONS: dict[str, Callable[[Context], Iterator[Any]]] = {
     "The model": story,
     "What the data cover": coverage,
     "The reward": rewards,
-    "The best actions": policies,
+    "The policy": policies,
     "What the data cannot tell": identifiability,
     "Predictive checks": predictive,
     "The chains": chains,
