@@ -24,6 +24,7 @@ class Blindness(NamedTuple):
     scale: str | None
     unseen: str | None
     shaping: str | None = None
+    unseen_mask: NDArray[np.bool_] | None = None  # the parameters that `unseen` is about
 
 
 def blindness(model: Model) -> Blindness:
@@ -76,7 +77,7 @@ def blindness(model: Model) -> Blindness:
     for sight in sights.values():
         known = sight.parameters
         felt |= reward.touches(sight.entries) if known is None else known.reshape(felt.shape)
-    if len(blind := np.argwhere(~felt & reward.free(model.mdp))):
+    if len(blind := np.argwhere(mask := ~felt & reward.free(model.mdp))):
         labels = list(reward.labels(model.mdp).values())
         names = [
             f"{reward.site}[{', '.join(str(axis[i]) for axis, i in zip(labels, at, strict=True))}]"
@@ -95,7 +96,7 @@ def blindness(model: Model) -> Blindness:
             "directions to the prior. bayesirl.shaping_free(idata) removes them, and evidence "
             "from another world can fix them."
         )
-    return Blindness(shift, scale, unseen, shaping)
+    return Blindness(shift, scale, unseen, shaping, mask if unseen else None)
 
 
 def _shapings(reward: Reward, mdp: MDP | None, worlds: list[MDP], felt: NDArray[np.bool_]) -> int:

@@ -103,10 +103,7 @@ class Model:
 
     def with_data(self, evidence: Mapping[str, Evidence]) -> Model:
         """Return this model with other evidence in place of its own, by name."""
-        named = [copy(piece) for piece in evidence.values()]
-        for name, piece in zip(evidence, named, strict=True):
-            piece.name = name
-        return self._rebuilt(self._given[0], *named)
+        return self._rebuilt(self._given[0], *named_copies(evidence))
 
     def log_terms(self, planner: Planner) -> dict[str, Array]:
         """Declare the priors' sites, and return each evidence's log probabilities."""
@@ -216,6 +213,14 @@ class Model:
         for name in self.evidence.keys() & used:
             raise ValueError(f"The model already uses the name {name!r}. Rename that evidence.")
         return priors, sites
+
+
+def named_copies(evidence: Mapping[str, Evidence]) -> list[Evidence]:
+    """Return each piece under the name that it has here."""
+    copies = [copy(piece) for piece in evidence.values()]
+    for name, piece in zip(evidence, copies, strict=True):
+        piece.name = name
+    return copies
 
 
 def _require(name: str, value: Any, kind: Any, wanted: str) -> None:

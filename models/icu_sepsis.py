@@ -58,7 +58,7 @@ def build(folder):
 
 
 if __name__ == "__main__":
-    idata = birl.fit(build(sys.argv[1]), "laplace", draws=400)
+    idata = birl.fit(build(sys.argv[1]), "laplace", draws=300)
     print(birl.summary(idata), end="\n\n")
     mdp, _, clinicians, _ = load(sys.argv[1])
     for name, policy in (("clinicians", clinicians), ("random", np.full(STATES, -1))):

@@ -232,13 +232,15 @@ def test_directions_match_a_conjugate_posterior():
     assert "prior" in [t.get_text() for t in birl.plot_reward(idata).get_legend().get_texts()]
 
 
-def test_a_map_marks_the_cells_that_the_data_left_alone():
+@pytest.mark.parametrize("method", ["auto", "map"])
+def test_a_map_marks_the_cells_that_the_data_left_alone(method):
     mdp = birl.worlds.gridworld(["S.#."], discount=0.8)
     idata = birl.fit(
-        tiny(mdp=mdp, demos=birl.simulate(mdp, [0, 1, 0], SOFT, episodes=30, steps=9, seed=0))
+        tiny(mdp=mdp, demos=birl.simulate(mdp, [0, 1, 0], SOFT, episodes=30, steps=9, seed=0)),
+        method,
     )
-    axes = birl.plot_reward(idata)
-    (hatched,) = [own for own in axes[1].collections if own.get_hatch()]
+    axes = np.ravel(birl.plot_reward(idata))
+    (hatched,) = [own for own in axes[-1].collections if own.get_hatch()]
     assert [path.vertices.min(axis=0).tolist() for path in hatched.get_paths()] == [[2.5, -0.5]]
 
 
@@ -266,6 +268,11 @@ def test_shaping_is_reported_and_can_be_removed():
     assert_allclose(birl.best_action_probability(first), birl.best_action_probability(idata))
     assert "shaping" not in repr(birl.summary(first))
     birl.plot_reward(first)
+
+
+def test_chains_and_draws_can_be_selected(fitted):
+    some = fitted.sel(chain=[1, 3]).isel(draw=[900, 999])
+    assert_allclose(birl.summary(some)["mean"], rewards(some).mean(axis=0))
 
 
 def test_chain_plots_pick_the_worst_of_many(fitted):

@@ -94,7 +94,7 @@ def test_quantecons_program_has_its_values(form):
 
 def test_mountain_car_goes_from_rollouts_to_a_map():
     env, rng = gymnasium.make("MountainCar-v0"), np.random.default_rng(0)
-    bins = birl.Bins(env.observation_space.low, env.observation_space.high, 12)
+    bins = birl.Bins(env.observation_space.low, env.observation_space.high, 20)
     swing = io.from_rollouts(
         env,
         lambda seen: rng.integers(3) if rng.random() < 0.2 else 2 * int(seen[1] >= 0),

@@ -212,6 +212,13 @@ def test_estimated_dynamics_are_the_counts_and_say_what_they_assume():
     assert np.isfinite(point(idata)).all()
 
 
+def test_a_slip_in_a_name_does_not_become_a_new_one():
+    with pytest.raises(ValueError, match="index 2: action 'Go' looks like 'go'"):
+        birl.estimate_mdp(STEPS.assign(action=["go", "go", "Go", "stay"]), discount=0.9)
+    with pytest.raises(ValueError, match=r"agent 'ann\.' looks like 'ann'"):
+        birl.read_demonstrations(STEPS.assign(agent=["ann", "ann", "ann.", "ann."]), CORRIDOR)
+
+
 def test_a_stray_id_allocates_nothing():
     stray = birl.Demonstrations([([0, 10**12], [0]), ([0, 0], [0])])
     assert birl.estimate_mdp(STEPS.assign(state=[0, 1, 10**12, 2]), discount=0.9).n_states == 4

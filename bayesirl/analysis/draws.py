@@ -11,14 +11,14 @@ from bayesirl.checks import whole_number
 from bayesirl.storage import checked_result, constant
 
 
-def reward_draws(idata: xr.DataTree, group: str = "posterior") -> xr.DataArray:
+def reward_draws(idata: xr.DataTree) -> xr.DataArray:
     """Return ``(chain, draw, state[, action])`` rewards, computing them if `fit` left them out.
 
     Examples
     --------
     >>> reward_draws(idata.sel(draw=slice(0, 99))).mean(("chain", "draw"))  # doctest: +SKIP
     """
-    posterior: Any = checked_result(idata)[group]
+    posterior: Any = checked_result(idata)["posterior"]
     if "reward" in posterior:
         return posterior["reward"]
     if (features := constant(idata, "features")) is None:

@@ -7,29 +7,23 @@ import xarray as xr
 from numpy.typing import NDArray
 from scipy.linalg import eigh
 
-from bayesirl.analysis.draws import flat_draws, reward_draws, several_axis, single
+from bayesirl.analysis.draws import flat_draws, several_axis, single
 from bayesirl.storage import checked_result, constant
 
 INFORMED, UNTOUCHED = 0.5, 0.9  # of the prior's width
-MOST_DIRECTIONS = 1100
+MOST_DIRECTIONS, MOST_COMPUTED = 1100, 25_000
 
 
 def prior_of(idata: xr.DataTree, name: str) -> Any:
     """Return a variable's ``(chain, draw, ...)`` draws under the prior, if the result has them."""
-    if "prior" not in idata:
+    if "reward_prior" not in idata:
         return None
-    if (
-        name == "reward"
-        and name not in idata["prior"]
-        and "weights" in idata["prior"]
-        and constant(idata, "features") is not None
-    ):
-        return (
-            None
-            if constant(idata, "features")[..., 0].size > 25_000
-            else reward_draws(idata, "prior")
-        )
-    return idata["prior"].get(name)
+    prior: Any = idata["reward_prior"].to_dataset().rename(sample="draw").expand_dims(chain=[0])
+    prior = prior.assign_coords(draw=np.arange(prior.sizes["draw"]))
+    features = constant(idata, "features")
+    if name == "reward" and name not in prior and "weights" in prior and features is not None:
+        return None if features[..., 0].size > MOST_COMPUTED else prior["weights"].dot(features)
+    return prior.get(name)
 
 
 def width_ratio(

@@ -203,6 +203,7 @@ def interval(draws: Any, prob: float = 0.9) -> Any:
         draws.quantile(end, ("chain", "draw")).drop_vars("quantile") for end in interval_ends(prob)
     ]
     found = xr.concat([draws.mean(("chain", "draw")), *ends], "statistic")
+    found.attrs = draws.attrs
     return found.assign_coords(statistic=["mean", "low", "high"]).transpose(..., "statistic")
 
 

@@ -26,7 +26,7 @@ from bayesirl.evidence import (
 )
 from bayesirl.evidence.ratings import Ordered
 from bayesirl.mdp import MDP
-from bayesirl.model import Model
+from bayesirl.model import Model, named_copies
 from bayesirl.priors import Flat
 from bayesirl.rewards import (
     Draw,
@@ -53,9 +53,7 @@ class Restored(Model):
         mdp = world_of(idata["mdp"]) if "mdp" in idata else None
         if evidence is None:
             evidence = {name: evidence_of(piece) for name, piece in saved.items()}
-        for name, piece in evidence.items():
-            piece.name = name
-        super().__init__(mdp, _reward_of(idata, mdp), *evidence.values())
+        super().__init__(mdp, _reward_of(idata, mdp), *named_copies(evidence))
         for name, own in self.sites.items():
             own |= (
                 {k: v for k, v in read_json(saved[name], "sites").items() if k in own}

@@ -89,7 +89,8 @@ def shaping_free(idata: xr.DataTree, *, draws: int | None = None) -> xr.DataTree
             "posterior": prior.to_dataset(name="reward"),
             "mdp": idata["mdp"],
         }
-        groups["prior"] = _advantages(xr.DataTree.from_dict(before), None)
+        free = _advantages(xr.DataTree.from_dict(before), None).isel(chain=0, drop=True)
+        groups["reward_prior"] = free.drop_vars("draw").rename(draw="sample")
     blind = read_json(idata, "identifiability") | {"shift": None, "shaping": None, "unseen": None}
     attrs = {k: v for k, v in idata.attrs.items() if k not in ("several", "truncation")}
     attrs |= {"identifiability": json.dumps(blind), "site": "reward", "scale_free": 0}

@@ -24,7 +24,7 @@ from bayesirl.inference.mode import fit_map
 from bayesirl.inference.nuts import Nuts
 from bayesirl.inference.outcome import Outcome
 from bayesirl.inference.policywalk import PolicyWalk
-from bayesirl.inference.prior import PRIOR_DRAWS, prior_mass_removed, prior_points
+from bayesirl.inference.prior import PriorSample, prior_points, prior_sample
 from bayesirl.inference.result import build_result
 from bayesirl.inference.size import reserve_planning
 from bayesirl.inference.smc import fit_smc
@@ -166,9 +166,14 @@ def fit_quietly(
             taken = _taken_by(_OTHERS[method], options)
             with counting(method, show=progress and "progress" not in taken):
                 outcome = _OTHERS[method](model, rng, **taken)
-        if outcome.target.forbids:
-            _report_truncation(outcome, rng)
-        return build_result(outcome, seed, beside_prior=beside_prior)
+        target, prior = outcome.target, None
+        shown = beside_prior and method != "map" and "interrupted" not in outcome.attrs
+        if target.model and (shown or target.forbids):
+            with suppress(KeyboardInterrupt):  # which must not cost the draws
+                prior = prior_sample(target, rng)
+        if target.forbids:
+            _report_truncation(outcome, prior)
+        return build_result(outcome, seed, prior if shown else None)
 
 
 def warn_of_problems(idata: xr.DataTree, heading: str = "") -> None:
@@ -218,13 +223,10 @@ def _taken_by(function: Callable[..., Any], options: dict[str, Any]) -> dict[str
     return {name: options[name] for name in _keywords(function) if name in options}
 
 
-def _report_truncation(outcome: Outcome, rng: np.random.Generator) -> None:
-    target = outcome.target
-    note = str(target.forbids)
-    if not any(block.improper for block in target.blocks):
-        one = target.model.one_component()  # type: ignore[union-attr]
-        free = target if one is target.model and target.space == "free" else Target(one)
-        removed = outcome.attrs["prior_mass_removed"] = prior_mass_removed(free, rng)
+def _report_truncation(outcome: Outcome, prior: PriorSample | None) -> None:
+    note = str(outcome.target.forbids)
+    if prior and not outcome.target.walled:
+        removed = outcome.attrs["prior_mass_removed"] = 1 - len(prior.points) / prior.drawn
         share = f"{removed:.0%}" if removed < 0.995 else "over 99%"
-        note += f", which removes {share} of the prior (judged from {PRIOR_DRAWS} draws)"
+        note += f", which removes {share} of the prior (judged from {prior.drawn} draws)"
     outcome.notes.append(note + ".")

@@ -1,7 +1,7 @@
 """Draws of a model's prior."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,24 +13,62 @@ from numpyro.distributions import biject_to
 
 from bayesirl.compiler import compiled
 from bayesirl.inference.program import Program
+from bayesirl.inference.size import MOST_WORK, planning_entries
 from bayesirl.inference.target import Target, Vector
 from bayesirl.sites import survey
 
-PRIOR_DRAWS = 1000
+PRIOR_DRAWS, FEWEST_DRAWS = 1000, 100
+PATIENCE = 100  # rounds of drawing, where most draws have no finite values
 
 
 class NoPriorDrawsError(ValueError):
     """The prior cannot be simulated."""
 
 
-def prior_points(
-    target: Target, count: int, rng: np.random.Generator, patience: int = 100
-) -> Vector:
-    """Draw from the prior as a fit sees it: without the rewards that have no finite values.
+class PriorSample(NamedTuple):
+    """Of `drawn` draws of one reward's prior, the `points` that have finite values."""
 
-    After `patience` rounds it makes do with fewer than `count`.
-    """
+    target: Target
+    points: Vector
+    drawn: int
 
+
+def prior_points(target: Target, count: int, rng: np.random.Generator) -> Vector:
+    """Draw from the prior as a fit sees it: without the rewards that have no finite values."""
+    sample, points = _checked_sampler(target), np.zeros((0, target.size))
+    for _ in range(PATIENCE):
+        if (
+            len(
+                points := np.vstack(
+                    [points, _allowed(target, sample(rng.integers(2**62, size=count)))]
+                )
+            )
+            >= count
+        ):
+            return points[:count]
+    raise NoPriorDrawsError(f"{target.forbids}, and those are nearly all of the prior.")
+
+
+def prior_sample(target: Target, rng: np.random.Generator) -> PriorSample | None:
+    """Draw what a result needs of a model's prior, if that can be simulated."""
+    one = target.model.one_component()  # type: ignore[union-attr]
+    if one is not target.model or target.space != "free":
+        target = Target(one)
+    work = planning_entries(one) if target.forbids else 0
+    count = int(np.clip(MOST_WORK // 10 // max(work, 1), FEWEST_DRAWS, PRIOR_DRAWS))
+    try:
+        points = _checked_sampler(target)(rng.integers(2**62, size=count))
+    except NoPriorDrawsError:
+        return None
+    return PriorSample(target, _allowed(target, points), count)
+
+
+def _allowed(target: Target, points: Vector) -> Vector:
+    truncated = target.forbids and not target.walled
+    return points[target.gather(points, "solved")["solved"]] if truncated else points
+
+
+def _checked_sampler(target: Target) -> Callable[[NDArray[np.int64]], Vector]:
     def factors(sites: dict[str, Any], _: Any) -> list[str]:
         return [name for name, site in sites.items() if site.get("is_observed")]
 
@@ -45,26 +83,9 @@ def prior_points(
             "To see this prior, fit a Model that has no evidence."
         )
     try:
-        sample = prior_sampler(target)
+        return prior_sampler(target)
     except NotImplementedError as error:
         raise NoPriorDrawsError("A distribution in the prior has no `sample`.") from error
-    points = np.zeros((0, target.size))
-    for _ in range(patience):
-        more = sample(rng.integers(2**62, size=count))
-        if target.forbids and not target.walled:
-            more = more[target.gather(more, "solved")["solved"]]
-        if len(points := np.vstack([points, more])) >= count:
-            break
-    if len(points) < min(count, 100):
-        raise NoPriorDrawsError(f"{target.forbids}, and those are nearly all of the prior.")
-    return points[:count]
-
-
-def prior_mass_removed(target: Target, rng: np.random.Generator) -> float:
-    """Estimate the share of the prior whose rewards have no finite values."""
-    return float(
-        1 - target.gather(prior_draws(target, PRIOR_DRAWS, rng), "solved")["solved"].mean()
-    )
 
 
 def prior_draws(target: Target, count: int, rng: np.random.Generator) -> Vector:

@@ -13,7 +13,7 @@ from bayesirl.identifiability import blindness
 from bayesirl.inference.axes import axes_of, storable
 from bayesirl.inference.labels.findings import add_findings
 from bayesirl.inference.outcome import Outcome
-from bayesirl.inference.prior import PRIOR_DRAWS, NoPriorDrawsError, prior_points
+from bayesirl.inference.prior import FEWEST_DRAWS, PriorSample
 from bayesirl.inference.size import MOST_ENTRIES, affordable
 from bayesirl.inference.target import LOG_PRIOR, Target, Vector
 from bayesirl.model import Model
@@ -24,7 +24,7 @@ from bayesirl.version import __version__
 SAMPLE = ("chain", "draw")
 
 
-def build_result(outcome: Outcome, seed: int, *, beside_prior: bool = True) -> xr.DataTree:
+def build_result(outcome: Outcome, seed: int, prior: PriorSample | None = None) -> xr.DataTree:
     """Return the draws with everything needed to read them without the model."""
     target, model, shape = outcome.target, outcome.target.model, outcome.points.shape[:2]
     sites = {k: v.reshape(shape + v.shape[1:]) for k, v in outcome.find_sites().items()}
@@ -34,8 +34,8 @@ def build_result(outcome: Outcome, seed: int, *, beside_prior: bool = True) -> x
     groups["log_prior"] = xr.Dataset(
         {storable(k): (SAMPLE, v) for k, v in densities.items()}, coords
     )
-    if beside_prior and (prior := _prior_beside(outcome, seed)):
-        groups["prior"] = prior
+    if prior and len(prior.points) >= FEWEST_DRAWS:
+        groups["reward_prior"] = _beside(outcome, prior)
     if outcome.stats:
         groups["sample_stats"] = xr.Dataset(
             {k: (SAMPLE, v) for k, v in outcome.stats.items()}, coords
@@ -65,13 +65,18 @@ def build_result(outcome: Outcome, seed: int, *, beside_prior: bool = True) -> x
             f"{' and '.join(losses)} is a loss, not a likelihood: its weight sets the intervals' "
             "width, so they are not credible intervals in the strict sense."
         )
+    blind = blindness(model)._asdict() if model else {}
+    if model and (unseen := blind.pop("unseen_mask")) is not None:
+        groups["unseen"] = xr.Dataset(
+            {model.form.site: (tuple(model.form.labels(model.mdp)), unseen)}
+        )
     attrs = {
         "bayesirl_format": FORMAT,
         "bayesirl_version": __version__,
         "method": outcome.method,
         "seed": seed,
         "model": repr(model) if model else getattr(target.function, "__name__", "function"),
-        "identifiability": json.dumps(blindness(model)._asdict() if model else {}),
+        "identifiability": json.dumps(blind),
         "loss_based": int(bool(losses)),
         "notes": json.dumps(notes),
         "problems": json.dumps(outcome.problems),
@@ -109,26 +114,19 @@ def points_of(idata: xr.DataTree, target: Target) -> Vector:
     return np.concatenate(columns, axis=2, dtype=np.float64)
 
 
-def _prior_beside(outcome: Outcome, seed: int) -> xr.Dataset | None:
+def _beside(outcome: Outcome, prior: PriorSample) -> xr.Dataset:
     """Return draws of the reward's prior, against which to see what the data taught."""
-    target, model = outcome.target, outcome.target.model
-    if not model or outcome.method in ("map", "prior") or "interrupted" in outcome.attrs:
-        return None
-    one = model.one_component()
-    if one is not model or target.space != "free":
-        target = Target(one)
+    target, rows, _ = prior
+    one: Any = target.model
     sites = target.shapes.sites
-    names = {one.reward.site, "reward", one.direction or ""} & sites.keys()
-    names = {name for name in names if sites[name].size * PRIOR_DRAWS <= MOST_ENTRIES}
-    with suppress(NoPriorDrawsError, KeyboardInterrupt):
-        rows = prior_points(target, PRIOR_DRAWS, np.random.default_rng(seed), patience=1)
-        # Asking for the same sites as for the posterior needs no new compilation.
-        asked = {*names, *(outcome.sites or ())} if target is outcome.target else names
-        drawn = target.gather(rows, sites=sorted(asked))["sites"]
-        found = _labelled(target, {name: drawn[name][None] for name in names}, SAMPLE)
-        found = found.isel(component=0, drop=True) if "component" in found.dims else found
-        return found.assign_coords(chain=[0], draw=np.arange(len(rows)))
-    return None
+    names = {one.reward.site, "reward", one.direction} & sites.keys()
+    names = {name for name in names if sites[name].size * len(rows) <= MOST_ENTRIES}
+    # Asking for the same sites as for the posterior needs no new compilation.
+    asked = {*names, *(outcome.sites or ())} if target is outcome.target else names
+    drawn = target.gather(rows, sites=sorted(asked))["sites"]
+    # It has no chain or draw, so that selecting some of the posterior's leaves it alone.
+    found = _labelled(target, {name: drawn[name] for name in sorted(names)}, ("sample",))
+    return found.isel(component=0, drop=True) if "component" in found.dims else found
 
 
 def _labelled(

@@ -127,7 +127,8 @@ def _in_order(table: Table, episode: Indices, ids: NDArray[Any], *, consecutive:
 
 def _agents(table: Table, rows: Indices, lengths: Indices) -> NDArray[Any]:
     """Return each episode's agent."""
-    agent, names = table.names("agent").ranked()
+    table.refuse_lookalikes(column := table.names("agent"))
+    agent, names = column.ranked()
     first = agent[rows[np.cumsum(lengths) - lengths]]
     expected = np.repeat(first, lengths)
     if (changed := agent[rows] != expected).any():

@@ -72,12 +72,10 @@ def estimate_mdp(
             raise ValueError(f"{table.name} has no column 'action', so it shows no dynamics.")
         for kind, own in (("states", ("state", "next_state")), ("actions", ("action",))):
             if kind not in options:
-                texts = [
-                    t for c in own if c in table for t in table.names(c, allow_blank=True).texts
-                ]
-                options[kind] = Names(
-                    kind, np.zeros(0, int), [*dict.fromkeys(texts)]
-                ).sorted_labels()[1]
+                named = [table.names(c, allow_blank=True) for c in own if c in table]
+                table.refuse_lookalikes(*named)
+                texts = list(dict.fromkeys(text for names in named for text in names.texts))
+                options[kind] = Names(kind, np.zeros(0, int), texts).sorted_labels()[1]
         demos = episodes_in(table, options["states"], options["actions"])
     states, actions = (
         distinct_labels(k, options[k], len(options[k])) for k in ("states", "actions")

@@ -132,7 +132,7 @@ def _text(path: Path, encoding: str, matches: Callable[[Any], int], named: set[s
 
 def _sheet(path: Path, sheet: str | None, matches: Callable[[Any], int]) -> pd.DataFrame:
     cells: Any = {"header": None, "dtype": object, "keep_default_na": False, "na_values": [""]}
-    with pd.ExcelFile(path, engine="calamine") as book:
+    with pd.ExcelFile(path, engine="calamine", engine_kwargs={"load_merged_cells": False}) as book:
         if sheet is not None and sheet not in book.sheet_names:
             raise ValueError(f"it has no sheet {sheet!r}, but {book.sheet_names}.")
         scores = {

@@ -30,11 +30,14 @@ def read_ranks(
     """
     table = Table(source, columns, required=RANK_COLUMNS[:2], optional=RANK_COLUMNS[2:])
     episode, rank = _episodes(table, "episode", demos), table.numbers("rank", allow_blank=True)
-    by, rankers = table.names("ranker").ranked() if "ranker" in table else (0 * episode, [0])
+    by, rankers = 0 * episode, np.zeros(1)
+    if "ranker" in table:
+        table.refuse_lookalikes(column := table.names("ranker"))
+        by, rankers = column.ranked()
     table.refuse_repeats(
         by * len(demos) + episode, "ranker's episode" if "ranker" in table else "episode"
     )
-    found: dict[Any, Any] = {ranker: {} for ranker in np.asarray(rankers).tolist()}
+    found: dict[Any, Any] = {ranker: {} for ranker in rankers.tolist()}
     own = list(found.values())
     for row in np.argsort(episode, kind="stable"):
         if np.isfinite(rank[row]):

@@ -64,7 +64,7 @@ class Names:
 
 def as_text(value: Any) -> str:
     """Spell a cell or label one way: accents composed, no outer spaces, and 3.0 as 3."""
-    text = unicodedata.normalize("NFC", str(value).strip())
+    text = unicodedata.normalize("NFC", str(value).strip().strip("\0"))
     return text.partition(".")[0] if "." in text and _NEEDLESS_DECIMALS.fullmatch(text) else text
 
 

@@ -1,6 +1,7 @@
 """The wanted columns of a file or DataFrame, and the row that each cell came from."""
 
 import os
+import unicodedata
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -104,7 +105,7 @@ class Table:
             raise self.error(
                 int(bad.argmax()),
                 f"{column} is {str(cells.iloc[bad.argmax()])!r}. Give a plain number, with no "
-                "units or separators of thousands.",
+                "units or separators of thousands." + " Or name the features to use." * other,
             )
         return parsed.to_numpy(np.int64) if parsed.dtype.kind == "i" and not blank.any() else values
 
@@ -115,6 +116,18 @@ class Table:
             raise self.error(
                 int(again.argmax()), f"this {what} is also at {self.row(first)}. Keep one."
             )
+
+    def refuse_lookalikes(self, *columns: Names) -> None:
+        """Raise if two names, which no list vouches for, differ only by a likely slip."""
+        seen: dict[str, str] = {}
+        for names, text in ((own, text) for own in columns for text in own.texts):
+            plain = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
+            if len(plain) > 1 and seen.setdefault(plain, text) != text:
+                raise self.error(
+                    names.first_row(text),
+                    f"{names.column} {text!r} looks like {seen[plain]!r}. Spell them alike or, if "
+                    "they differ, more clearly apart.",
+                )
 
     def _read(self, column: str, values: pd.Series, codes: NDArray[np.int64]) -> pd.Series:
         """Turn a column's distinct cells into numbers, with whichever decimal mark they prove."""

@@ -102,7 +102,10 @@ def warnings_of(idata: Any) -> list[str]:
 def reward_notes(idata: xr.DataTree) -> list[str]:
     """Return the warnings, and what the data cannot tell of the reward's level and scale."""
     blind = {} if whose(idata) == "Prior" else read_json(idata, "identifiability")
-    return [*warnings_of(idata), *filter(None, map(blind.get, ("shift", "scale", "shaping")))]
+    return [
+        *warnings_of(idata),
+        *filter(None, map(blind.get, ("shift", "scale", "shaping", "unseen"))),
+    ]
 
 
 def violins(ax: Axes, values: NDArray[Any], at: NDArray[Any], width: float, colour: str) -> None:

@@ -104,7 +104,7 @@ def plot_reward(
     ):
         if mapped:
             notes += _maps(own, idata, draws, marks, prob, shown.name)
-            notes += _untouched(own[-1], idata, draws, prior, prob)
+            notes += _untouched(own[-1], idata, var_name, draws, prior, prob)
         else:
             _intervals(own[0], idata, shown, draws, marks, prior, prob, violins=kind == "violin")
         own[0].set_title(title + own[0].get_title())
@@ -172,17 +172,18 @@ def _maps(
 
 
 def _untouched(
-    ax: Axes, idata: xr.DataTree, draws: Draws, prior: Draws | None, prob: float
+    ax: Axes, idata: xr.DataTree, name: str, draws: Draws, prior: Draws | None, prob: float
 ) -> list[str]:
-    if (
-        prior is None
-        or not (same := width_ratio(draws, prior, interval_ends(prob)) > UNTOUCHED).any()
-    ):
+    unseen = np.asarray(idata["unseen"].get(name, False)) if "unseen" in idata else False
+    same = np.zeros(draws.shape[1], dtype=bool) | (unseen & (canvas.whose(idata) != "Prior"))
+    if prior is not None:
+        same = width_ratio(draws, prior, interval_ends(prob)) > UNTOUCHED
+    if not same.any():
         return []
     corners = np.transpose(canvas.cells(canvas.grid_of(idata)))[same] - 0.5  # type: ignore[arg-type]
     cells = [Rectangle(corner, 1, 1) for corner in corners]
     ax.add_collection(PatchCollection(cells, facecolor="none", edgecolor="white", hatch="//", lw=0))
-    return ["Hatched cells are about as uncertain as under the prior."]
+    return ["Hatched cells owe next to nothing to the data."]
 
 
 def _intervals(
