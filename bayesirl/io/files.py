@@ -70,7 +70,9 @@ def open_table(file: File, wanted: Sequence[Hashable], texts: Sequence[Hashable]
         raise ValueError(f"decimal must be '.' or ','; got {file.decimal!r}.")
     try:
         if path.suffix.lower() in WORKBOOKS:
-            return Opened(_sheet(path, file.sheet, matches))
+            # calamine warns of how pandas calls it.
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                return Opened(_sheet(path, file.sheet, matches))
         if file.sheet is not None:
             raise ValueError("it is not a workbook, so it has no sheets")
         if path.suffix.lower() in (".parquet", ".pq"):
@@ -132,7 +134,7 @@ def _text(path: Path, encoding: str, matches: Callable[[Any], int], named: set[s
 
 def _sheet(path: Path, sheet: str | None, matches: Callable[[Any], int]) -> pd.DataFrame:
     cells: Any = {"header": None, "dtype": object, "keep_default_na": False, "na_values": [""]}
-    with pd.ExcelFile(path, engine="calamine", engine_kwargs={"load_merged_cells": False}) as book:
+    with pd.ExcelFile(path, engine="calamine") as book:
         if sheet is not None and sheet not in book.sheet_names:
             raise ValueError(f"it has no sheet {sheet!r}, but {book.sheet_names}.")
         scores = {

@@ -16,6 +16,7 @@ from bayesirl.model import Model
 from bayesirl.storage import read_json
 
 MOST_ROWS, MOST_STATES, MOST_REWARDS = 30, 40, 4
+SIMULATED_ROWS = 20_000_000  # in all, beyond which fewer data sets are simulated
 ALL_STATES = 150  # up to which every state gets a bar
 MOST_DRAWN = 2000  # entries of a reward that follows from weights
 
@@ -144,9 +145,12 @@ def identifiability(context: Context) -> Iterator[Any]:
 
 
 def predictive(context: Context) -> Iterator[Any]:
-    simulated = analysis.predictive(context.idata, model=context.model, draws=100)
+    rows = sum(saved.sizes.get("row", 0) for saved in pieces_of(context.idata).values())
+    draws = int(np.clip(SIMULATED_ROWS // max(rows, 1), 20, 100))
+    simulated = analysis.predictive(context.idata, model=context.model, draws=draws)
     yield (
-        "The data were simulated again from the fit. If the model suits them, about nine in ten "
+        f"The data were simulated {draws} times from the fit. If the model suits them, about "
+        "nine in ten "
         "observations fall within their bars."
     )
     yield _figure(plots.plot_predictive(simulated)), "The data against simulations"
