@@ -212,7 +212,7 @@ def _mean_policy(world: Scenario, policy: Any, step: int) -> xr.DataArray:
     if whole_number("step", step, least=0) >= (horizon or np.inf):
         raise ValueError(f"step is {step}, but the horizon allows steps 0 to {horizon} - 1.")
     batches = world.batches(lambda scene: policy(scene)[step] if horizon else policy(scene))
-    chances = sum(batch.sum(axis=0) for batch in batches).T / len(world.parameters)
+    chances = np.transpose(sum(batch.sum(axis=0) for batch in batches)) / len(world.parameters)
     return xr.DataArray(
         chances * world.mdp.choosable, world.coords("state", "action"), name="probability"
     )

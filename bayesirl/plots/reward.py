@@ -174,7 +174,8 @@ def _maps(
 def _untouched(
     ax: Axes, idata: xr.DataTree, name: str, draws: Draws, prior: Draws | None, prob: float
 ) -> list[str]:
-    unseen = np.asarray(idata["unseen"].get(name, False)) if "unseen" in idata else False
+    masks: Any = idata.get("unseen") or {}
+    unseen = np.asarray(masks.get(name, False))
     same = np.zeros(draws.shape[1], dtype=bool) | (unseen & (canvas.whose(idata) != "Prior"))
     if prior is not None:
         same = width_ratio(draws, prior, interval_ends(prob)) > UNTOUCHED
