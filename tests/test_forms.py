@@ -184,6 +184,11 @@ def test_the_horseshoe_is_its_scale_mixture():
     )
 
 
+def test_the_horseshoe_has_no_mode():
+    with pytest.raises(ValueError, match=r"'local_scale'.*jacobian=True"):
+        birl.fit(birl.Model(MDP, birl.StateReward(priors.Horseshoe()), CHOICES), "map")
+
+
 def test_the_discount_can_be_inferred():
     reward = birl.Pinned(birl.StateReward(dist.Normal()), [0, -1, np.nan, 1])
     idata = birl.fit(birl.Model(MDP.replace(discount=priors.Discount(0.6)), reward, CHOICES))

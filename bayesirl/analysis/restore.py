@@ -137,7 +137,8 @@ def evidence_of(saved: Any) -> Evidence:
         case "Scores":
             return Scores(saved_episodes(saved), data["scores"], **known)
     raise ValueError(
-        f"The evidence {saved.name!r}, a {kind}, cannot be rebuilt from a result. Give model=..."
+        f"{kind} cannot be rebuilt from a result, so this needs model=... Even then, a loss can be "
+        "evaluated but not simulated."
     )
 
 

@@ -200,6 +200,9 @@ def _standard_errors(target: Target, x: Vector, root: Vector) -> dict[str, Any]:
 def _refuse_poles(target: Target, x: Vector) -> None:
     """A density that grows like a negative power of the distance to a bound has no mode."""
 
+    if target.model and (site := getattr(target.model.form.prior, "pole", None)):
+        raise _no_mode(site)
+
     def prior_at(block: Block, entries: Any, place: float) -> float:
         point = x.copy()
         point[block.span][entries] = place
@@ -215,8 +218,12 @@ def _refuse_poles(target: Target, x: Vector) -> None:
             # All entries at once, the first alone, and the one that the climb took closest.
             for entries in (slice(None), 0, np.abs(x[block.span] - nearer).argmin()):
                 if prior_at(block, entries, nearer) > prior_at(block, entries, near) + 0.01:
-                    raise ValueError(
-                        f"There is no mode: the prior density grows without limit as "
-                        f"{block.name!r} nears a bound. Pass jacobian=True for the mode of the "
-                        "unconstrained parameters, or sample with the default method."
-                    )
+                    raise _no_mode(block.name)
+
+
+def _no_mode(site: str) -> ValueError:
+    return ValueError(
+        f"There is no mode: the prior density grows without limit as {site!r} nears a bound. Pass "
+        "jacobian=True for the mode of the unconstrained parameters, or sample with the default "
+        "method."
+    )

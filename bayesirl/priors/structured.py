@@ -19,7 +19,7 @@ def Horseshoe(scale: float = 0.1) -> Prior:
     """Return Carvalho, Polson & Scott's (2010) prior: most entries near 0, and a few large.
 
     Each entry is Normal(0, global_scale · local_scale), with HalfCauchy(`scale`) and HalfCauchy(1)
-    priors on those. Its density is unbounded at 0, so sample it and do not take its mode.
+    priors on those. Its density is unbounded at 0, so MAP refuses it: sample instead.
 
     Examples
     --------
@@ -32,6 +32,7 @@ def Horseshoe(scale: float = 0.1) -> Prior:
         local = numpyro.sample("local_scale", dist.HalfCauchy(1).expand(shape).to_event())
         return overall * local * numpyro.sample("noise", dist.Normal().expand(shape).to_event())
 
+    vars(horseshoe)["pole"] = "local_scale"  # which the form scale × noise hides from MAP
     return horseshoe
 
 

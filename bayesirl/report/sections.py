@@ -145,6 +145,9 @@ def identifiability(context: Context) -> Iterator[Any]:
 
 
 def predictive(context: Context) -> Iterator[Any]:
+    if context.idata.attrs["loss_based"]:
+        yield Aside("A loss is not a model of the data, so nothing can be simulated from it.")
+        return
     rows = sum(saved.sizes.get("row", 0) for saved in pieces_of(context.idata).values())
     draws = int(np.clip(SIMULATED_ROWS // max(rows, 1), 20, 100))
     simulated = analysis.predictive(context.idata, model=context.model, draws=draws)
