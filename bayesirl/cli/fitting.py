@@ -50,7 +50,10 @@ def run_fit(options: Any) -> int:
         )
         return INTERRUPTED
     birl.save(idata, posterior, overwrite=force)
-    for spent in [checkpoint] * bool(settings["checkpoint"]) + [table, page] * force:
+    for spent in [checkpoint, folder / "interrupted.nc"] * bool(settings["checkpoint"]) + [
+        table,
+        page,
+    ] * force:
         spent.unlink(missing_ok=True)  # so that no older page can pass for this fit's
     birl.write_summary(idata, table)
     say("Writing the report")
