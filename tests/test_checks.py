@@ -19,7 +19,6 @@ from scipy.special import logsumexp, softmax
 import bayesirl as birl
 from bayesirl.analysis.restore import Restored
 from bayesirl.analysis.simulation import Simulator
-from bayesirl.inference.target import Target
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesirl.ConvergenceWarning")  # short runs
 
@@ -80,55 +79,55 @@ def test_the_prior_predictive_keeps_to_rewards_with_finite_values():
 
 
 ENDING = oracles.random_mdp(1, 4, 2, branching=2, terminals=1, masked=0.1, horizon=3)
-STARTS = birl.simulate(ENDING, TRUTH, SOFT, episodes=12, seed=0)
-NAMED = birl.Demonstrations(STARTS, agents=list("abc") * 4)
-SKILL = dist.LogNormal(0.5, 0.2)
+MANY = 3000
+STARTS = birl.simulate(ENDING, TRUTH, SOFT, episodes=MANY, seed=0)
+NAMED = birl.Demonstrations(STARTS, agents=np.arange(MANY) // 3)
+SKILL, SHARP = dist.LogNormal(0.5, 0.2), birl.Boltzmann(3)
+TIED = [{n: 1, n + 1: 1, n + 2: 2, n + 3: 3} for n in range(0, MANY, 4)]
 KINDS = {
     "choices": (TABLE, birl.Choices(STARTS, birl.Boltzmann(SKILL), offset=np.eye(4, 2))),
     "paths": (TABLE, birl.Paths(STARTS, 2.0)),
-    "steps": (TABLE, birl.RobustChoices(STARTS, birl.Boltzmann(4), reliability=dist.Beta(5, 5))),
-    "episodes": (
-        TABLE,
-        birl.RobustChoices(STARTS, birl.Boltzmann(4), per="episode", reliability=0.5),
-    ),
-    "leveraged": (TABLE, birl.Leveraged(STARTS, birl.Boltzmann(3), [1, -1, 0.5] * 4)),
+    "steps": (TABLE, birl.RobustChoices(STARTS, SHARP, reliability=dist.Beta(5, 5))),
+    "episodes": (TABLE, birl.RobustChoices(STARTS, SHARP, per="episode", reliability=0.5)),
+    "leveraged": (TABLE, birl.Leveraged(STARTS, SHARP, np.resize([1, -1, 0.5], MANY))),
     "feedback": (TABLE, birl.Feedback(STARTS, np.ones(STARTS.n_decisions), rationality=SKILL)),
-    "ranking": (TABLE, birl.Ranking(STARTS, [[1, 1, 2, 3] * 3, {0: 1, 1: 2}], rationality=[1, 2])),
-    "pairs": (TABLE, birl.Preferences(STARTS, np.arange(12).reshape(6, 2), [0.5, *[1] * 5])),
-    "ratings": (TABLE, birl.Ratings(STARTS, [1, 2, 3] * 4, cutpoints=[-1, 1], rationality=SKILL)),
+    "ranking": (TABLE, birl.Ranking(STARTS, TIED, rationality=np.resize([1, 2], len(TIED)))),
+    "pairs": (
+        TABLE,
+        birl.Preferences(STARTS, np.arange(MANY).reshape(-1, 2), np.resize([0.5, 1], MANY // 2)),
+    ),
+    "ratings": (
+        TABLE,
+        birl.Ratings(STARTS, np.arange(MANY) % 3, cutpoints=[-1, 1], rationality=SKILL),
+    ),
     "scores": (
         birl.LinearReward(np.eye(4, 2), dist.Normal()),
-        birl.Scores(STARTS, range(12), noise=SKILL),
+        birl.Scores(STARTS, range(MANY), noise=SKILL),
     ),
-    "mixture": (birl.Mixture(TABLE, 2), birl.Choices(NAMED, birl.Boltzmann(3))),
-    "hierarchy": (birl.Hierarchical(TABLE, spread=1.0), birl.Choices(NAMED, birl.Boltzmann(3))),
-    "switching": (birl.Switching(TABLE, 2, stickiness=1), birl.Choices(STARTS, birl.Boltzmann(3))),
-    "subgoals": (birl.Subgoals(concentration=3), birl.Choices(STARTS, birl.Boltzmann(4))),
+    "mixture": (birl.Mixture(TABLE, 2), birl.Choices(NAMED, SHARP)),
+    "hierarchy": (birl.Hierarchical(TABLE, spread=1.0), birl.Choices(NAMED, SHARP)),
+    "switching": (birl.Switching(TABLE, 2, stickiness=1), birl.Choices(STARTS, SHARP)),
+    "subgoals": (birl.Subgoals(concentration=3), birl.Choices(STARTS, SHARP)),
 }
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_simulated_data_follow_the_likelihood(kind):
-    """If they do, the likelihood's gradient at the truth averages 0; if not, it has a drift."""
+    """If they do, each unit's slope at the truth averages 0, in any direction."""
     model = birl.Model(ENDING, *KINDS[kind])
     prior = birl.sample_prior(model, draws=1, seed=3)
     assert_allclose(*(birl.log_likelihood(prior, own).to_dataarray() for own in (model, None)))
 
-    # Many copies of the design in one model need only one evaluation.
-    simulate, rng = Simulator(Restored(prior), prior["posterior"]), np.random.default_rng(0)
-    copies = [next(iter(simulate(0, rng).values())) for _ in range(25)]
-    scores = []
-    for piece in copies:
-        target = Target(Restored(prior, dict.fromkeys(model.evidence, piece)), "own")
-        x = np.concatenate([prior["posterior"][b.name].values.ravel() for b in target.blocks])
-        scores.append(target(x)[1])
-    free = np.repeat(
-        [b.name not in ("shares", "start", "switch") for b in target.blocks],
-        [np.prod(b.shape, dtype=int) for b in target.blocks],
-    )
-    scores = np.array(scores)[:, free]
-    assert np.all(np.abs(scores.mean(axis=0)) < 4 * scores.std(axis=0) / 5 + 1e-9)
-    assert scores.std(axis=0).max() > 0.1
+    rng, name = np.random.default_rng(1), "log_masses" if kind == "subgoals" else model.reward.site
+    simulated = Restored(prior, Simulator(Restored(prior), prior["posterior"])(0, rng))
+    near = prior.isel(draw=[0, 0, 0])
+    truth = near["posterior"][name]
+    ways = np.array([0 * truth[0, 0], truth[0, 0], rng.normal(size=truth.shape[2:])])
+    near["posterior"][name] = truth + 1e-6 * ways
+    fits = birl.log_likelihood(near, simulated).to_dataarray().values[0, 0]
+    slopes = (fits[1:] - fits[0]) / 1e-6
+    assert slopes.std(axis=1).min() > 0.01
+    assert np.all(np.abs(slopes.mean(axis=1)) < 3.5 * stats.sem(slopes, axis=1))
 
 
 class TooSure(birl.Choices):

@@ -1,5 +1,6 @@
 """Other libraries' own output."""
 
+import gc
 import pickle
 
 import gymnasium
@@ -39,6 +40,9 @@ def test_rollouts_and_minari_agree_and_invent_no_last_action(layout, tmp_path, m
     assert {bool(LAKE.terminal[states[-1]]) for states, _ in demos} == {True, False}
     assert all((actions == 1 + states[:-1] % 2).all() for states, actions in demos)
     assert as_lists(io.from_minari(minari.load_dataset("lake/test-v0"))) == as_lists(demos)
+    env.close()
+    del env
+    gc.collect()  # or Minari's temporary folder would warn during some later test
 
 
 def test_imitations_saved_rollouts_are_read_without_it(tmp_path):

@@ -51,7 +51,14 @@ def kept(idata, name):
 
 
 @pytest.mark.parametrize(
-    ("mdp", "penalty"), [(GRID, 0.0), (GRID, 1.2), (oracles.random_mdp(4, 12, terminals=2), 0.4)]
+    ("mdp", "penalty"),
+    [
+        (GRID, 0.0),
+        (GRID, 1.2),
+        (GRID, 0.5),
+        (GRID, 0.9),
+        (oracles.random_mdp(4, 12, terminals=2), 0.4),
+    ],
 )
 def test_lp_finite_reaches_the_linear_programs_objective(mdp, penalty):
     policy = best(mdp, TRUTH)

@@ -78,7 +78,8 @@ def predictive(
         model = source
         source = sample_prior(model, draws=draws, seed=seed)
     simulate = Simulator(model or Restored(source), spread_out(source, draws)["posterior"])
-    rng, seen = np.random.default_rng(seed), simulate.model.evidence
+    # Not the stream of `simulate`, which may have drawn these very starts with the same seed.
+    rng, seen = np.random.default_rng([seed, 1]), simulate.model.evidence
     count = max(simulate.count, whole_number("draws", draws))  # a mode is used again and again
     runs = [_statistics(simulate(n % simulate.count, rng)) for n in range(count)]
     observed = _statistics(seen)
