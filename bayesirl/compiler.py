@@ -1,7 +1,10 @@
 """How this package asks XLA to compile, without touching JAX's global settings."""
 
+import gc
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, wraps
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -28,6 +31,19 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
             return jitted()(*args)
 
     return call
+
+
+def make_room(share: float = 0.6) -> None:
+    """Drop JAX's compiled code if the process holds over this share of its memory mappings.
+
+    Each program takes hundreds, and Linux allows 65,530 by default. Past that the compiler crashes
+    the process, after some 70 fits of different shapes.
+    """
+    with suppress(OSError):  # other systems have no such files, nor such a limit
+        limit = int(Path("/proc/sys/vm/max_map_count").read_bytes())
+        if Path("/proc/self/maps").read_bytes().count(b"\n") > share * limit:
+            jax.clear_caches()
+            gc.collect()
 
 
 def unshared(arrays: Any) -> Any:

@@ -7,9 +7,17 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
+from bayesirl.compiler import make_room
+
 os.environ["MPLBACKEND"] = "Agg"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def room():
+    """Free compiled code between tests, so that it never happens within one that counts it."""
+    make_room(0.45)
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,5 @@
+import sys
+
 """What `fit` promises besides the right posterior."""
 
 import os
@@ -255,3 +257,22 @@ def test_a_fit_too_large_for_memory_is_refused_at_once():
         birl.fit(tiny(), draws=10**12)
     with pytest.raises(MemoryError, match="shorter horizon"):
         birl.fit(tiny(mdp=TWO_STATES.replace(horizon=10**12)), "map")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits memory mappings")
+def test_compiled_code_is_dropped_before_it_exhausts_the_memory_mappings():
+    run_python("""
+        from pathlib import Path
+        import bayesirl as birl, problems
+        from bayesirl.compiler import make_room
+
+        def mappings():
+            return Path("/proc/self/maps").read_text().count("\\n")
+
+        first, held = birl.fit(problems.tiny(), "map"), mappings()
+        make_room()
+        assert mappings() >= held
+        make_room(0)
+        assert mappings() < held - 50
+        assert birl.fit(problems.tiny(), "map").identical(first)
+    """)

@@ -17,11 +17,12 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jax.tree_util import register_dataclass
 
-from bayesirl.compiler import compiled
+from bayesirl.compiler import compiled, make_room
 from bayesirl.sites import TRACING
 
 # Traces are taken after differentiation, so these rules for it are never used.
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+_seen: set[bytes] = set()
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,10 @@ class Program:
             body, constants = closed.jaxpr, jax.device_put(list(closed.consts), may_alias=False)
             inputs = [*body.constvars, *body.invars]
             bare = body.replace(constvars=[], invars=inputs)
-            return cls(constants, _Code(_digest(bare, {}), jax.tree.structure(outputs), bare))
+            if (digest := _digest(bare, {})) not in _seen:
+                _seen.add(digest)
+                make_room()
+            return cls(constants, _Code(digest, jax.tree.structure(outputs), bare))
 
     def __call__(self, *args: Any) -> Any:
         flat = jax.core.eval_jaxpr(self.code.jaxpr, [], *self.constants, *jax.tree.leaves(args))
