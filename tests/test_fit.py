@@ -1,8 +1,7 @@
-import sys
-
 """What `fit` promises besides the right posterior."""
 
 import os
+import sys
 import threading
 
 import jax
