@@ -170,6 +170,6 @@ def _joined(pointwise: Any, idata: xr.DataTree | None = None) -> xr.DataArray:
     values = np.concatenate([own.values.reshape(*own.shape[:2], -1) for own in parts], axis=2)
     codes, names = pd.factorize(np.array(labels))
     joined = np.zeros((*values.shape[:2], len(names)))
-    np.add.at(joined, (..., codes), values)
+    np.add.at(joined.T, codes, values.T)
     coords = {dim: pointwise[dim].values for dim in ("chain", "draw")}
     return xr.DataArray(joined, coords | {"unit": names})

@@ -151,7 +151,8 @@ class Choices(Evidence):
     @cached_property
     def counts(self) -> NDArray[np.float64]:
         """How often each action was taken in each state, and at each step under a horizon."""
-        return np.bincount(self._cells(), minlength=prod(self._shape)).reshape(self._shape) * 1.0
+        counts = np.bincount(self._cells(), minlength=prod(self._shape))
+        return counts.reshape(self._shape).astype(np.float64)
 
     @property
     def _shape(self) -> tuple[int, ...]:
@@ -239,7 +240,7 @@ class ListedChoices(Choices):
         """Each term's cell of the counts, and each decision's term."""
 
     def repeats(self) -> NDArray[np.float64]:
-        return np.bincount(self._layout[1]) * 1.0
+        return np.bincount(self._layout[1]).astype(np.float64)
 
     def tally(self) -> sparse.csr_array | None:
         return self._by_episode(self._layout[1], len(self._layout[0]))

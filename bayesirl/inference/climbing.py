@@ -77,7 +77,7 @@ class _Objective:
         if np.isfinite(height):
             return -height, -gradient
         # Line searches need numbers. These describe a valley between here and the best point.
-        return 1 - self.height + abs(self.gradient @ (x - self.x)), self.gradient.copy()
+        return float(1 - self.height + abs(self.gradient @ (x - self.x))), self.gradient.copy()
 
     def slope(self, bounds: Vector | None) -> float:
         """The steepest way up from the best point that stays within the bounds."""

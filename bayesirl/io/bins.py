@@ -68,7 +68,7 @@ class Bins:
         if len(self.counts) == 2:
             grid = np.arange(self.end).reshape(self.counts).T[::-1]
             found["grid"] = np.pad(grid, ((0, 0), (0, 2)), constant_values=-1)
-            found["grid"][0, -1] = self.end  # type: ignore[index]
+            found["grid"][0, -1] = self.end  # type: ignore[index, unused-ignore]
         return found
 
     def _axes(self) -> list[NDArray[np.float64]]:

@@ -86,7 +86,7 @@ def reordered(array: NDArray[Any], dims: tuple[str, ...], order: Labels) -> NDAr
     """Put ``[row, *dims]`` in order along each component axis."""
     for axis, dim in enumerate(dims, 1):
         if dim in ("component", "next_component"):
-            others = [n for n in range(1, array.ndim) if n != axis]
+            others = tuple(n for n in range(1, array.ndim) if n != axis)
             array = np.take_along_axis(array, np.expand_dims(order, others), axis)
     return array
 
