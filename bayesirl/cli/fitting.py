@@ -29,7 +29,7 @@ def run_fit(options: Any) -> int:
             raise FileExistsError(f"{path} exists. Choose another --output, or pass --force.")
     model = build_model(options)
     settings = {name: vars(options)[name] for name in ("draws", "warmup", "chains")}
-    checkpoint = folder / "checkpoint"
+    checkpoint, interrupted = folder / "checkpoint", folder / "interrupted.nc"
     settings["checkpoint"] = (
         checkpoint if options.method in ("auto", "nuts", "policywalk") else None
     )
@@ -42,19 +42,18 @@ def run_fit(options: Any) -> int:
             model, options.method, seed=options.seed, progress=not options.quiet, **settings
         )
     if "interrupted" in idata.attrs:
-        birl.save(idata, folder / "interrupted.nc", overwrite=True)
+        birl.save(idata, interrupted, overwrite=True)
         print(
-            f"bayesirl: interrupted. {folder / 'interrupted.nc'} has the draws so far; the same "
-            "command resumes.",
+            f"bayesirl: interrupted. {interrupted} has the draws so far; the same command resumes.",
             file=sys.stderr,
         )
         return INTERRUPTED
     birl.save(idata, posterior, overwrite=force)
-    for spent in [checkpoint, folder / "interrupted.nc"] * bool(settings["checkpoint"]) + [
-        table,
-        page,
-    ] * force:
-        spent.unlink(missing_ok=True)  # so that no older page can pass for this fit's
+    spent = [checkpoint, interrupted] if settings["checkpoint"] else []
+    if force:
+        spent += [table, page]  # so that no older page can pass for this fit's
+    for path in spent:
+        path.unlink(missing_ok=True)
     birl.write_summary(idata, table)
     say("Writing the report")
     birl.write_report(idata, page, model=model if isinstance(model, birl.Model) else None)

@@ -127,7 +127,8 @@ def _grow(
     pool: dict[bytes, tuple[int, Any, Any]] = {}
     members, gaps, distances = [], np.zeros((0, design.shape[1])), []
     weights: Any = np.zeros(design.shape[1])
-    while weights is not None and len(gaps) < whole_number("rounds", rounds):
+    rounds = whole_number("rounds", rounds)
+    while weights is not None and len(gaps) < rounds:
         policy = np.asarray(plan(mdp, (design @ weights).reshape(shape)).policy)
         if (key := policy.tobytes()) not in pool:
             pool[key] = (len(pool), policy, flows_of(mdp, policy, start))
