@@ -117,3 +117,9 @@ def coordinate(labels: Sequence[Hashable]) -> NDArray[Any]:
         return np.arange(labels.start, labels.stop, labels.step)
     plain = set(map(type, labels)) in ({int}, {float})
     return np.array(labels if plain else [str(label) for label in labels])
+
+
+def kind_of(part: object) -> str:
+    """Name a part's class for a result. A user's class must not pass for its built-in namesake."""
+    kind = type(part)
+    return kind.__name__ if kind.__module__.startswith("bayesirl.") else f"your {kind.__name__}"

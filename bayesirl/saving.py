@@ -36,7 +36,7 @@ def save(idata: xr.DataTree, path: str | os.PathLike[str], *, overwrite: bool = 
 
     Examples
     --------
-    >>> save(idata, "posterior.nc")  # doctest: +SKIP
+    >>> save(idata, "posterior.nc")
     """
     with atomically(Path(path), overwrite=overwrite) as draft:
         checked_result(idata).to_netcdf(draft, engine="h5netcdf")
@@ -47,7 +47,9 @@ def load(path: str | os.PathLike[str]) -> xr.DataTree:
 
     Examples
     --------
-    >>> summary(load("posterior.nc"))  # doctest: +SKIP
+    >>> save(idata, "posterior.nc")
+    >>> load("posterior.nc").attrs["seed"].item()
+    0
     """
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no file {path}.")

@@ -278,3 +278,33 @@ def test_seeking_a_reward_and_fleeing_its_opposite_are_equally_likely():
     target, x = Target(methods.planner_reward(MDP, demos)), np.array([1, -2, 0.5, 0, 1, -0.7])
     expected = oracles.state_log_likelihood(MDP, demos, -0.7 * x[:5], temperature=1.0)
     assert_allclose([target.evaluate(sign * x).log_likelihood for sign in (1, -1)], expected)
+
+
+def test_the_fitted_agent_goes_on_collecting_its_offset():
+    cost, agent = -2 * np.eye(5, 3), birl.SoftOptimal()
+    demos = birl.simulate(MDP, np.arange(5), agent, episodes=3, steps=3, seed=0)
+    model = birl.Model(MDP, TABLE, birl.Choices(demos, agent, offset=cost))
+    idata = birl.sample_prior(model, draws=1)
+    (reward,) = draws_of(idata)
+
+    def policy(extra):
+        q = oracles.values(MDP, reward[:, None] + extra, reward, 1)[0]
+        return softmax(q, axis=1) * MDP.choosable
+
+    assert_allclose(birl.choice_probability(idata), policy(cost), atol=1e-10)
+    changed = birl.counterfactual(idata, offset=cost)["policy"][0, 0]
+    assert_allclose(changed, policy(2 * cost), atol=1e-10)
+    assert_allclose(birl.choice_probability(idata, agent), policy(0), atol=1e-10)
+    both = birl.sample_prior(model.with_evidence(birl.Choices(demos, agent)), draws=1)
+    with pytest.raises(ValueError, match="several offsets"):
+        birl.choice_probability(both)
+
+
+def test_a_users_agent_does_not_pass_for_its_built_in_namesake():
+    class Boltzmann(birl.Boltzmann):
+        def logits(self, q):
+            return -q
+
+    idata = birl.sample_prior(tiny(agent=Boltzmann(1)), draws=1)
+    with pytest.raises(ValueError, match="your own code"):
+        birl.choice_probability(idata)

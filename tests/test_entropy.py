@@ -17,6 +17,7 @@ from scipy.special import logsumexp, softmax
 import bayesirl as birl
 from bayesirl import methods
 from bayesirl.cli.comparison import compare
+from bayesirl.inference.approximation import gaussian_outcome
 from bayesirl.inference.convergence import measure
 from bayesirl.inference.target import Target
 
@@ -292,3 +293,15 @@ def test_an_edge_list_a_table_and_a_graph_are_the_same_roads():
         assert_allclose(other.features(["metres", "lights"]), first.features(["metres", "lights"]))
     with pytest.raises(ValueError, match=r"Route 0, step 1: no road leads from 'b' to 'a'"):
         methods.route_prediction([("a", "b")], [["a", "b", "a"]])
+
+
+def test_a_start_is_found_where_only_high_weights_of_costs_have_density():
+    roads = birl.worlds.Roads([("a", "b"), ("b", "c"), ("a", "c"), ("c", "d")], two_way=True)
+    costs = birl.LinearReward(np.full((8, 1), -0.01), dist.Normal(0, 1))
+    model = birl.Model(None, costs, birl.Routes(roads, [["a", "c", "d"]]))
+    # Until the weight is this high, the loops among a, b and c have infinite odds.
+    assert point(birl.fit(model, "map"), "weights") > 100 * np.log(2)
+    with pytest.raises(ValueError, match="No draw of the 'laplace' approximation"):
+        gaussian_outcome(
+            "laplace", Target(model), np.zeros(1), np.eye(1), 30, np.random.default_rng(0)
+        )

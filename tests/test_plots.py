@@ -100,3 +100,33 @@ def test_the_demo_does_not_overwrite_a_users_result(idata, tmp_path, capsys):
     assert main(["demo", "--output", str(tmp_path)]) == 2
     assert "not the demo's" in capsys.readouterr().err
     xr.testing.assert_identical(xr.load_datatree(tmp_path / "posterior.nc"), idata)
+
+
+def test_a_map_puts_each_states_value_and_name_in_its_cell():
+    mdp = birl.worlds.gridworld([".#", ".G"], discount=0.9)
+    ax = birl.plot_map(mdp, [5, 6, 7], title="$x$")
+    assert ax.images[0].get_array().filled(-1).tolist() == [[5, -1], [6, 7]]
+    places = {text.get_text(): tuple(np.round(text.get_position())) for text in ax.texts}
+    assert places == {"0": (0, 0), "1": (0, 1), "2": (1, 1)}
+    with pytest.raises(ValueError, match="each of the 3 states"):
+        birl.plot_map(mdp, [5, 6])
+    with pytest.raises(ValueError, match="needs an MDP with `grid`"):
+        birl.plot_map(mdp.replace(grid=None), [5, 6, 7])
+
+
+def test_a_cell_is_hatched_only_if_the_data_neither_narrowed_nor_moved_it():
+    mdp = birl.worlds.gridworld(["..."], discount=0.9)
+    idata = birl.fit(birl.Model(mdp, birl.StateReward(dist.Normal(0, 1))))
+    idata["posterior"]["reward"] = idata["posterior"]["reward"] * [1, 1, 0.2] + [5, 0, 0]
+    (hatched,) = [own for own in birl.plot_reward(idata)[1].collections if own.get_hatch()]
+    assert [path.vertices[:4].mean(axis=0).tolist() for path in hatched.get_paths()] == [[1, 0]]
+
+    draws = idata["posterior"]["reward"].values.reshape(-1, 3)
+    ends = np.quantile(draws - draws.mean(axis=1, keepdims=True), [0.05, 0.95], axis=0)
+    widths = birl.plot_reward(idata, scale="centred")[1].images[0].get_array()
+    assert_allclose(widths, np.diff(ends, axis=0))
+
+
+def test_a_band_does_not_join_numbered_features():
+    draws = xr.DataArray(np.ones((1, 4, 3)), dims=("chain", "draw", "feature"))
+    assert birl.plot_band(draws).lines[0].get_linestyle() == "None"

@@ -16,6 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import expit, gammaln, log_expit, log_softmax, logsumexp, softmax
 
 import bayesirl as birl
+from bayesirl.inference.labels.trades import trade_shares
 
 NORMAL = dist.Normal(0, 1)
 COIN = birl.MDP(np.ones((1, 2, 1)), discount=0.5)
@@ -292,3 +293,25 @@ def test_stepwise_rewards_refuse_evidence_about_whole_episodes():
         birl.Model(COIN, birl.Switching(BIAS, 2), birl.Scores(tosses([0], [1]), [0, 1]))
     with pytest.raises(ValueError, match="state indices from 0 to 3"):
         birl.Model(LINE, birl.Subgoals(candidates=[4]), birl.Choices(STEPS, birl.Boltzmann(1)))
+
+
+def test_episodes_without_agents_are_newcomers_to_a_mixture_of_agents():
+    seen = tosses([1] * 9, [0] * 9, agents=["ann", "bob"])
+    model = birl.Model(COIN, birl.Mixture(BIAS, 2), birl.Choices(seen, birl.Boltzmann(1)))
+    idata, new = birl.fit(model, "map"), ([0, 0, 1], [1, 1])
+    found = birl.membership(idata, tosses(*new))
+    heads = expit(point(idata, "weights")[:, 0])
+    joint = point(idata, "shares") * np.array([heads * (1 - heads) ** 2, heads**2])
+    assert_allclose(found, joint / joint.sum(axis=1, keepdims=True))
+
+
+@pytest.mark.parametrize("weight", [0.05, 2.0])
+def test_trades_alone_sample_the_shares_of_known_components(weight):
+    rng, repeats = np.random.default_rng(0), np.array([5, 3, 1])
+    fits = np.array([[0.6, 0.3, 0.1], [0.1, 0.5, 0.4], [0.3, 0.2, 0.5]])
+    prior = rng.dirichlet([weight] * 3, 400_000)
+    expected = softmax(np.log(prior @ fits.T) @ repeats) @ prior
+    drawn = [np.log([1 / 3] * 3)]
+    for _ in range(4000):
+        drawn.append(trade_shares(drawn[-1], np.log(fits), repeats, weight, rng))
+    oracles.assert_rate(np.exp(drawn[1:]).reshape(4, -1, 3), expected)

@@ -10,12 +10,11 @@ from bayesirl.analysis.outcomes import (
     counterfactual,
     interval,
     plan_draws,
-    regret,
-    regret_bound,
 )
 from bayesirl.analysis.policies import best_policy, cautious_policy, mixed_policy
 from bayesirl.analysis.prediction import destination_probability, predict_reward
 from bayesirl.analysis.queries import pair_queries, ranking_query, state_queries, world_queries
+from bayesirl.analysis.regrets import regret, regret_bound
 from bayesirl.analysis.returns import return_draws
 from bayesirl.analysis.scoring import compare, held_out, log_likelihood, loo
 from bayesirl.analysis.simulation import predictive

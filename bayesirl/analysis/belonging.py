@@ -12,7 +12,7 @@ from bayesirl.analysis.restore import pieces_of
 from bayesirl.analysis.scoring import model_for
 from bayesirl.demonstrations import Demonstrations
 from bayesirl.inference.labels.alignment import hidden_chances
-from bayesirl.inference.result import points_of
+from bayesirl.inference.pointwise import points_of
 from bayesirl.inference.target import Target
 from bayesirl.model import Model
 from bayesirl.several import Mixture
@@ -31,15 +31,16 @@ def membership(
         A fit of a `Mixture`, `DPMixture` or `Switching`. The last has a row for each decision,
         with its ``episode`` and ``step``.
     new
-        Episodes that were not fitted. If the evidence was not one `Choices` with a built-in
-        agent, give a model like the fitted one, with the new data. In a `DPMixture`, the
-        components beyond the `clusters` together stand for a new cluster.
+        Episodes that were not fitted; each is a newcomer of its own unless they name their agents.
+        If the evidence was not one `Choices` with a built-in agent, give a model like the fitted
+        one, with the new data. In a `DPMixture`, the components beyond the `clusters` together
+        stand for a new cluster.
     draws
         About how many draws to judge new episodes by.
 
     Examples
     --------
-    >>> membership(idata, new_demos).idxmax("component")  # doctest: +SKIP
+    >>> likeliest = membership(mixed, demos[:3]).idxmax("component")
     """
     if "component" not in checked_result(idata)["posterior"].dims:
         raise ValueError("This result has no components. Fit a DPMixture, Mixture or Switching.")
@@ -75,7 +76,8 @@ def clusters(idata: xr.DataTree) -> xr.DataArray:
 
     Examples
     --------
-    >>> clusters(idata).values  # doctest: +SKIP
+    >>> clusters(mixed).dims
+    ('episode',)
     """
     return membership(idata).argmax("component").rename("cluster")
 
@@ -85,7 +87,7 @@ def cluster_count(idata: xr.DataTree) -> xr.DataArray:
 
     Examples
     --------
-    >>> int(cluster_count(idata).idxmax())  # doctest: +SKIP
+    >>> likeliest = int(cluster_count(mixed).idxmax())
     """
     _labels(idata)
     counts = np.bincount(np.ravel(idata["posterior"]["n_clusters"]))[1:]
@@ -98,7 +100,8 @@ def co_assignment(idata: xr.DataTree) -> xr.DataArray:
 
     Examples
     --------
-    >>> co_assignment(idata).round(2)  # doctest: +SKIP
+    >>> co_assignment(mixed).shape
+    (30, 30)
     """
     label = _labels(idata)
     rows, unit = label.values.reshape(-1, label.shape[2]), label.dims[2]
@@ -115,7 +118,8 @@ def suspects(idata: xr.DataTree, *, least: float = 0.5) -> pd.DataFrame:
 
     Examples
     --------
-    >>> suspects(idata, least=0.9)[["episode", "step"]]  # doctest: +SKIP
+    >>> robust = birl.Model(mdp, reward, birl.RobustChoices(demos, agent))
+    >>> table = suspects(birl.fit(robust, "map"), least=0.9)
     """
     tables = []
     for name, saved in pieces_of(checked_result(idata)).items():

@@ -56,7 +56,8 @@ def calibrate(
 
     Examples
     --------
-    >>> plot_calibration(calibrate(model, "nuts"))  # doctest: +SKIP
+    >>> calibrate(model, "laplace", simulations=20).sizes["simulation"]
+    20
     """
     if method == "map":
         raise ValueError("A mode has no intervals to calibrate. Use 'laplace', or a sampler.")

@@ -16,7 +16,8 @@ def reward_draws(idata: xr.DataTree) -> xr.DataArray:
 
     Examples
     --------
-    >>> reward_draws(idata.sel(draw=slice(0, 99))).mean(("chain", "draw"))  # doctest: +SKIP
+    >>> reward_draws(idata).dims
+    ('chain', 'draw', 'state')
     """
     posterior: Any = checked_result(idata)["posterior"]
     if "reward" in posterior:

@@ -48,7 +48,7 @@ def directions(idata: xr.DataTree) -> xr.Dataset:
 
     Examples
     --------
-    >>> directions(idata).isel(direction=0)["loading"]  # doctest: +SKIP
+    >>> sharpest = directions(idata).isel(direction=0)["loading"]
     """
     name = checked_result(idata).attrs.get("site", "")
     if (prior := prior_of(idata, name)) is None:

@@ -1,7 +1,6 @@
-"""Values, policies, visits and regret, draw by draw.
+"""Values, policies and visits, draw by draw.
 
-All are for the model's reward. An ``offset`` that belonged to one piece of evidence is no part of
-it; give it again as `offset` to include it.
+All are for the model's reward. Only the fitted agent also collects its evidence's ``offset``.
 """
 
 from collections.abc import Mapping
@@ -11,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
-from scipy import stats
 
 from bayesirl.agents import Agent
 from bayesirl.analysis.scenario import Scenario, caveats
@@ -19,7 +17,6 @@ from bayesirl.analysis.table import interval_ends
 from bayesirl.checks import whole_number
 from bayesirl.compiler import unshared
 from bayesirl.evidence import Scene
-from bayesirl.inference.convergence import measure
 from bayesirl.mdp import MDP
 from bayesirl.planning import Follow, HardMax
 
@@ -61,7 +58,7 @@ def plan_draws(
 
     Examples
     --------
-    >>> interval(plan_draws(idata)["value"])  # doctest: +SKIP
+    >>> values = interval(plan_draws(idata)["value"])
     """
     world = Scenario(idata, draws, mdp, offset)
     backup = HardMax() if policy is None else world.following(policy)
@@ -96,7 +93,8 @@ def counterfactual(
 
     Examples
     --------
-    >>> (counterfactual(idata, offset=toll) - counterfactual(idata))["occupancy"]  # doctest: +SKIP
+    >>> toll = [0, 0, 0, 0, -1, 0]
+    >>> effect = (counterfactual(idata, offset=toll) - counterfactual(idata))["occupancy"]
     """
     world = Scenario(idata, draws, mdp, offset).with_weights(weights or {})
     actor = world.agent(agent)
@@ -117,7 +115,7 @@ def best_action_probability(
 
     Examples
     --------
-    >>> best_action_probability(idata).idxmax("action")  # doctest: +SKIP
+    >>> likeliest = best_action_probability(idata).idxmax("action")
     """
     world = Scenario(idata, draws, mdp)
     policy = world.each_step(HardMax().policy)
@@ -131,65 +129,11 @@ def choice_probability(
 
     Examples
     --------
-    >>> choice_probability(idata).sel(action="replace")  # doctest: +SKIP
+    >>> chances = choice_probability(idata).sel(action="right")
     """
     world = Scenario(idata, draws)
     actor = world.agent(agent)
     return _mean_policy(world, lambda scene: jnp.exp(world.log_policy(scene, actor)[0]), step)
-
-
-def regret(
-    idata: xr.DataTree,
-    policy: ArrayLike,
-    *,
-    mdp: MDP | None = None,
-    offset: ArrayLike | None = None,
-    draws: int | None = None,
-) -> xr.DataArray:
-    """Return each draw's optimal value less the policy's, from ``mdp.initial``: ``(chain, draw)``.
-
-    The arguments are those of `plan_draws`.
-
-    Examples
-    --------
-    >>> regret(idata, best_policy(idata)).mean()  # doctest: +SKIP
-    """
-    world = Scenario(idata, draws, mdp, offset)
-    follow = world.following(policy)
-
-    def lost(scene: Scene) -> Any:
-        own = world.solve(scene, unshared(follow), "own")
-        return world.from_start(world.solve(scene, HardMax()).v - own.v)
-
-    return world.labelled(np.maximum(world.map(lost), 0)).rename("regret")
-
-
-def regret_bound(
-    idata: xr.DataTree,
-    policy: ArrayLike,
-    *,
-    quantile: float = 0.95,
-    confidence: float = 0.95,
-    **settings: Any,
-) -> float:
-    """Return Brown & Niekum's (2018) bound: a `quantile` of `regret`, safe from sampling error.
-
-    With probability `confidence` the exact posterior's quantile is no higher. The order statistic
-    is chosen for the effective number of draws. `settings` go to `regret`.
-
-    Examples
-    --------
-    >>> regret_bound(idata, behaviour_cloning(mdp, demos))  # doctest: +SKIP
-    """
-    if not (0 < quantile < 1 and 0 < confidence < 1):
-        raise ValueError("quantile and confidence must lie between 0 and 1, such as 0.95.")
-    if caveats(idata).get("loss_based"):
-        raise ValueError("A loss's weight sets this posterior's width, so it can bound nothing.")
-    lost = regret(idata, policy, **settings).values
-    size = int(np.fmin(measure("bulk", lost <= np.quantile(lost, quantile)), lost.size))
-    if (order := stats.binom.ppf(confidence, size, quantile) + 1) > size:
-        raise ValueError(f"{size} effective draws are too few for this bound. Sample more.")
-    return float(np.quantile(lost, order / size, method="inverted_cdf"))
 
 
 def interval(draws: Any, prob: float = 0.9) -> Any:
@@ -197,7 +141,8 @@ def interval(draws: Any, prob: float = 0.9) -> Any:
 
     Examples
     --------
-    >>> interval(regret(idata, policy)).to_series()  # doctest: +SKIP
+    >>> interval(birl.reward_draws(idata)).dims
+    ('state', 'statistic')
     """
     ends = [
         draws.quantile(end, ("chain", "draw")).drop_vars("quantile") for end in interval_ends(prob)

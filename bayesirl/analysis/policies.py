@@ -25,7 +25,7 @@ def best_policy(
 
     Examples
     --------
-    >>> best_policy(idata).idxmax("action")  # doctest: +SKIP
+    >>> actions = best_policy(idata).idxmax("action")
     """
     world = Scenario(idata, None, mdp, offset)
     return xr.DataArray(
@@ -50,7 +50,7 @@ def cautious_policy(
 
     Examples
     --------
-    >>> regret_bound(idata, cautious_policy(idata))  # doctest: +SKIP
+    >>> bound = birl.regret_bound(idata, cautious_policy(idata))
     """
     import cvxpy as cp
 
@@ -105,7 +105,7 @@ def mixed_policy(idata: xr.DataTree) -> xr.DataArray:
 
     Examples
     --------
-    >>> mixed_policy(fit(methods.mwal(mdp, demos, features), "map"))  # doctest: +SKIP
+    >>> policy = mixed_policy(birl.fit(birl.methods.mwal(mdp, demos), "map"))
     """
     policy = saved_evidence(idata, "mixed_policy", "a policy-pool method")["mixed_policy"]
     return policy.assign_coords({dim: idata["mdp"][dim].values for dim in ("state", "action")})

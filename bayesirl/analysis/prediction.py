@@ -31,7 +31,9 @@ def predict_reward(
 
     Examples
     --------
-    >>> predict_reward(idata, other.features, model=model).mean(("chain", "draw"))  # doctest: +SKIP
+    >>> linear = birl.Model(mdp, birl.LinearReward(truth[:, None], reward.prior), choices)
+    >>> predict_reward(birl.fit(linear, "map"), [[0.0], [0.5]]).shape
+    (1, 1, 2)
     """
     posterior: Any = checked_result(idata)["posterior"]
     table, fitted = feature_table(features), constant(idata, "features")
@@ -85,7 +87,11 @@ def destination_probability(
 
     Examples
     --------
-    >>> destination_probability(idata, ["home", "bridge"])[-1].idxmax()  # doctest: +SKIP
+    >>> ends = [("home", "mill"), ("mill", "shop"), ("mill", "school"), ("home", "shop")]
+    >>> roads = birl.worlds.Roads([(a, b, {"km": 1}) for a, b in ends])
+    >>> trips = [["home", "shop"], ["home", "mill", "shop"], ["home", "mill", "school"]]
+    >>> fitted = birl.fit(birl.methods.route_prediction(roads, trips), "map")
+    >>> chances = destination_probability(fitted, ["home", "mill"])[-1]
     """
     saved = saved_evidence(idata, "ends", "Routes")
     roads = Roads(saved["places"].values.astype(object)[saved["ends"].values].tolist())

@@ -44,7 +44,7 @@ def state_queries(
 
     Examples
     --------
-    >>> state_queries(idata).idxmax()  # doctest: +SKIP
+    >>> where = state_queries(idata).idxmax()
     """
     _check(idata, by, "entropy")
     world = Scenario(idata, draws, mdp)
@@ -78,7 +78,7 @@ def pair_queries(
 
     Examples
     --------
-    >>> pair_queries(idata, candidates).loc[0, ["first", "second"]]  # doctest: +SKIP
+    >>> first, second = pair_queries(idata, demos).loc[0, ["first", "second"]]
     """
     _check(idata, by, "volume")
     utility = _utilities(idata, episodes, rationality, discount, draws)
@@ -103,7 +103,8 @@ def ranking_query(
 
     Examples
     --------
-    >>> ranking_query(idata, candidates, 4)  # doctest: +SKIP
+    >>> len(ranking_query(idata, demos, 4))
+    4
     """
     _check(idata)
     utility = _utilities(idata, episodes, rationality, discount, draws)
@@ -139,7 +140,8 @@ def world_queries(
 
     Examples
     --------
-    >>> world_queries(idata, {"door shut": shut, "icy": icy}).idxmax()  # doctest: +SKIP
+    >>> icy = birl.worlds.gridworld(["...", "..G"], discount=0.9, slip=0.6)
+    >>> best = world_queries(idata, {"as it is": mdp, "icy": icy}).idxmax()
     """
     _check(idata)
     if not isinstance(worlds, Mapping) or not worlds:
@@ -191,9 +193,8 @@ def _pairs(utility: NDArray[np.float64], by: str) -> tuple[Any, Any, NDArray[np.
     for n in range(utility.shape[1] - 1):
         wins = expit(lead := utility[:, n, None] - utility[:, n + 1 :])
         mean, noise = wins.mean(axis=0), (entr(wins) + entr(1 - wins)).mean(axis=0)
-        if (
-            by == "volume"
-        ):  # with the paper's update, min(1, odds), which spares what it cannot tell
+        if by == "volume":
+            # The paper's update, min(1, odds), spares what it cannot tell.
             kept = [np.exp(np.minimum(sign * lead, 0)).mean(axis=0) for sign in (1, -1)]
             scores.append(1 - np.maximum(*kept))
         else:

@@ -137,7 +137,7 @@ def evidence_of(saved: Any) -> Evidence:
         case "Scores":
             return Scores(saved_episodes(saved), data["scores"], **known)
     raise ValueError(
-        f"{kind} cannot be rebuilt from a result, so this needs model=... Even then, a loss can be "
+        f"A result cannot rebuild {kind}, so this needs model=... Even then, a loss can be "
         "evaluated but not simulated."
     )
 

@@ -35,7 +35,7 @@ def return_draws(
 
     Examples
     --------
-    >>> return_draws(idata, new_demos).mean(("chain", "draw")).idxmax()  # doctest: +SKIP
+    >>> best = return_draws(idata, demos).mean(("chain", "draw")).idxmax()
     """
     posterior: Any = checked_result(idata)["posterior"]
     own: Any = 1.0

@@ -49,6 +49,7 @@ class Scenario:
                     "A TransitionReward belongs to the dynamics that it was fitted in."
                 )
         self.offset = None if offset is None else known_reward(self.mdp, "offset", offset)
+        self.known: Any = None  # the offset of the fitted agent's evidence
         self.features = constant(idata, "features")
         source = single(
             reward_draws(idata) if self.features is None else idata["posterior"]["weights"]
@@ -61,7 +62,10 @@ class Scenario:
             self._need({"discount": "discount"})
 
     def agent(self, agent: Agent | None) -> Agent:
-        """Return the agent, by default the fitted one, and have the draws hold its unknowns."""
+        """Return the agent, and have the draws hold its unknowns.
+
+        By default it is the fitted one, which goes on collecting the offset that it was seen with.
+        """
         if agent is not None:
             if not isinstance(agent, Agent):
                 raise TypeError(f"agent is {agent!r}. Give one such as Boltzmann(1.0).")
@@ -70,8 +74,16 @@ class Scenario:
         kinds = ("Choices", "RobustChoices", "Paths", "PolicyMatch")
         pieces = [own for own in pieces_of(self.idata).values() if own.attrs["kind"] in kinds]
         found = [(agent_of(own), read_json(own, "sites")) for own in pieces]
+        offsets = [np.asarray(own.get("offset", 0)) for own in pieces]
         if not found or any(own != found[0] for own in found):
             raise ValueError("The result does not have one agent. Give one, such as Boltzmann(2).")
+        if not all(np.array_equal(own, offsets[0]) for own in offsets):
+            raise ValueError(
+                "The agent was seen under several offsets, so it has no one policy. Give the "
+                "agent, which then plans without them; counterfactual also takes `offset`."
+            )
+        if offsets[0].ndim:
+            self.known = known_reward(self.mdp, "The fitted offset", offsets[0])
         self._need({name: found[0][1][name] for name in found[0][0].unknowns()})
         return found[0][0]
 
@@ -96,7 +108,7 @@ class Scenario:
         return other
 
     def solve(self, scene: Scene, backup: Backup, name: str = "best") -> Solution:
-        return replace(scene, name=name).solve(self.mdp, backup, self.offset)
+        return replace(scene, name=name).solve(self.mdp, backup, self.known, self.offset)
 
     def following(self, policy: ArrayLike) -> Follow:
         """Check a user's policy, and return its backup."""

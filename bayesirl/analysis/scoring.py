@@ -13,8 +13,9 @@ from bayesirl.analysis.draws import spread_out
 from bayesirl.analysis.restore import Restored, evidence_of, pieces_of
 from bayesirl.demonstrations import Demonstrations
 from bayesirl.evidence import Evidence
-from bayesirl.inference.result import pointwise_under
+from bayesirl.inference.pointwise import pointwise_under
 from bayesirl.model import Model
+from bayesirl.storage import read_json
 
 ACTIONS = ("Choices", "RobustChoices", "Leveraged")  # which all give the chance of the actions
 #: Saved arrays that are assumptions or findings, not data.
@@ -29,7 +30,8 @@ def log_likelihood(idata: xr.DataTree, model: Any = None) -> xr.Dataset:
 
     Examples
     --------
-    >>> idata["log_likelihood"] = log_likelihood(idata)  # doctest: +SKIP
+    >>> log_likelihood(idata)["choices"].dims
+    ('chain', 'draw', 'episode')
     """
     return pointwise_under(idata, model or Restored(idata))
 
@@ -40,7 +42,8 @@ def held_out(
     """Return the log of each new unit's probability, averaged over the posterior.
 
     A unit is what is independent given the unknowns: an episode, pair or ranker; or an agent, if
-    each has its own reward. To a mixture, every agent here is a newcomer.
+    each has its own reward. To a mixture, every agent here is a newcomer, as is each episode
+    that has no agent.
 
     Parameters
     ----------
@@ -54,7 +57,8 @@ def held_out(
 
     Examples
     --------
-    >>> held_out(idata, new_demos).sum() / new_demos.n_decisions  # doctest: +SKIP
+    >>> new = birl.simulate(mdp, truth, agent, episodes=5, steps=10, seed=1)
+    >>> nats = held_out(idata, new).sum() / new.n_decisions
     """
     found = _joined(pointwise_under(spread_out(idata, draws), model_for(idata, new)))
     return found.reduce(logsumexp, ("chain", "draw")) - np.log(found.shape[0] * found.shape[1])
@@ -67,6 +71,11 @@ def model_for(idata: xr.DataTree, new: Any) -> Model:
         saved = {k: v for k, v in pieces_of(idata).items() if v.attrs["kind"] in kinds}
         if len(saved) != 1:
             raise ValueError("Say how these episodes came about, as in Choices(demos, agent).")
+        several = read_json(idata, "several") if "several" in idata.attrs else {}
+        if new.agents is None and (several.get("kind"), several.get("by")) == ("Mixture", "agent"):
+            new = Demonstrations.from_rows(
+                new.states, new.actions, new.lengths, agents=new.ids, ids=new.ids
+            )
         pieces: Any = {name: evidence_of(piece) for name, piece in saved.items()}
         return Restored(idata, {name: piece.with_demos(new) for name, piece in pieces.items()})
     if isinstance(new, Evidence):
@@ -83,7 +92,7 @@ def loo(idata: xr.DataTree, evidence: str | None = None) -> Any:
 
     Examples
     --------
-    >>> loo(idata).elpd  # doctest: +SKIP
+    >>> score = loo(idata).elpd
     """
     import arviz_stats
 
@@ -114,7 +123,9 @@ def compare(results: Mapping[str, xr.DataTree], evidence: str | None = None) -> 
 
     Examples
     --------
-    >>> compare({"soft": first, "boltzmann": second})  # doctest: +SKIP
+    >>> narrow = birl.fit(model.with_prior(birl.priors.Gaussian(0, 0.05)))
+    >>> list(compare({"narrow": narrow, "wide": idata}).index)
+    ['wide', 'narrow']
     """
     import arviz_stats
 

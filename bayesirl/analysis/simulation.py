@@ -72,7 +72,7 @@ def predictive(
 
     Examples
     --------
-    >>> plot_predictive(predictive(idata))  # doctest: +SKIP
+    >>> axes = birl.plot_predictive(predictive(idata))
     """
     if isinstance(source, Model):
         model = source

@@ -43,7 +43,7 @@ def summary(
     """Return each parameter's mean, interval, ESS and R-hat, with notes on how to read them.
 
     The notes, also in ``.notes``, say what the data cannot determine and whether the fit converged.
-    ``vs_prior`` is the interval's width over the prior's: near 1, the data said nothing.
+    ``vs_prior`` is the interval's width over the prior's: near 1, the data did not narrow it.
     A MAP result has the mode instead, and standard errors if they exist.
 
     Parameters
@@ -58,7 +58,7 @@ def summary(
 
     Examples
     --------
-    >>> summary(idata).loc["reward[3]", "mean"]  # doctest: +SKIP
+    >>> mean = summary(idata).loc["reward[3]", "mean"]
     """
     notes = _cluster_notes(idata := components_in_use(checked_result(idata)))
     parts = []

@@ -28,7 +28,7 @@ def contrast(
 
     Examples
     --------
-    >>> contrast(idata, "goal", ["start", "corridor"])  # doctest: +SKIP
+    >>> table = contrast(idata, 1, [0, 2])
     """
     reward = single(reward_draws(idata))
     labels: Any = (
@@ -80,7 +80,7 @@ def shaping_free(idata: xr.DataTree, *, draws: int | None = None) -> xr.DataTree
 
     Examples
     --------
-    >>> plot_reward(shaping_free(idata))  # doctest: +SKIP
+    >>> ax = birl.plot_reward(shaping_free(idata))
     """
     groups = {"posterior": _advantages(idata, draws)}
     if (prior := prior_of(idata, "reward")) is not None and "discount" not in idata["posterior"]:

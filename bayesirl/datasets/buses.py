@@ -72,7 +72,7 @@ def bus_engines(
 
     Examples
     --------
-    >>> bus_engines().demos  # doctest: +SKIP
+    >>> bus_engines().demos
     Demonstrations(37 episodes, 4292 decisions)
     """
     chosen = list(groups) if isinstance(groups, Iterable) else [groups]

@@ -59,7 +59,7 @@ def labyrinth(*, discount: float | Distribution = 0.95) -> Labyrinth:
 
     Examples
     --------
-    >>> labyrinth().train  # doctest: +SKIP
+    >>> labyrinth().train
     Demonstrations(190 episodes, 95000 decisions)
     """
     transitions = np.load(_ARCHIVE.fetch("trans_probs.npy"), allow_pickle=False)

@@ -84,11 +84,12 @@ class Scene:
     unknowns: dict[str, Array]  # the evidence's own
     planner: Planner
 
-    def solve(self, mdp: MDP, backup: Backup, offset: Any = None) -> Solution:
-        """Plan for the reward plus a known `offset`. Arrays put actions before states."""
+    def solve(self, mdp: MDP, backup: Backup, *offsets: Any) -> Solution:
+        """Plan for the reward plus any known `offsets`. Arrays put actions before states."""
         payoff = Payoff.of(mdp, self.reward)
-        if offset is not None:
-            payoff += Payoff.of(mdp, offset)
+        for offset in offsets:
+            if offset is not None:
+                payoff += Payoff.of(mdp, offset)
         return self.planner.solve(
             self.name, pose(mdp, payoff, backup, self.unknowns.get("discount"))
         )

@@ -18,6 +18,7 @@ from numpyro.distributions import Distribution
 from scipy import sparse
 
 from bayesirl.agents import Agent
+from bayesirl.checks import kind_of
 from bayesirl.compiler import unshared
 from bayesirl.demonstrations import Demonstrations
 from bayesirl.evidence.base import Evidence, Record, Scene, Sight
@@ -156,9 +157,8 @@ class Choices(Evidence):
 
     @property
     def _shape(self) -> tuple[int, ...]:
-        return (self.mdp.horizon or 0, self.mdp.n_actions, self.mdp.n_states)[
-            not self.mdp.horizon :
-        ]
+        plane = self.mdp.n_actions, self.mdp.n_states
+        return (self.mdp.horizon, *plane) if self.mdp.horizon else plane
 
     @cached_property
     def _tally(self) -> sparse.csr_array:
@@ -228,7 +228,7 @@ class Choices(Evidence):
                 self.offset,
             )
         known = {k: float(v) for k, v in vars(self.agent).items() if isinstance(v, Real)}
-        return Record(arrays, {"agent": type(self.agent).__name__, "known": known})
+        return Record(arrays, {"agent": kind_of(self.agent), "known": known})
 
 
 class ListedChoices(Choices):

@@ -24,6 +24,11 @@ def gaussian_outcome(
     found = target.gather(points, "log_prior", "log_likelihood")
     density = found["log_prior"] + found["log_likelihood"]
     possible = np.isfinite(density)  # the approximation is truncated as the prior is
+    if not possible.any():
+        raise ValueError(
+            f"No draw of the {method!r} approximation has any density: "
+            f"{(target.forbids or 'the model is undefined there').lower()}. Use the default method."
+        )
     outcome.points, outcome.stats["lp"] = points[None, possible], density[None, possible]
     k = outcome.attrs["pareto_k"] = pareto_k((density + (noise**2).sum(axis=1) / 2)[possible])
     outcome.notes.append(f"{note}; its Pareto k is {k:.2f}, and below {RELIABLE_K} is good.")

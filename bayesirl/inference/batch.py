@@ -44,8 +44,7 @@ def fit_many(
 
     Examples
     --------
-    >>> with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:  # doctest: +SKIP
-    ...     results = fit_many(models, "map", executor=pool)
+    >>> results = fit_many([model, model.with_prior(birl.priors.Gaussian(0, 2))], "map")
     """
     seed = whole_number("seed", seed, least=0)
     if "checkpoint" in options:

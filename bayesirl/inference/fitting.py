@@ -16,6 +16,7 @@ from bayesirl.inference.bounce import Bounce
 from bayesirl.inference.chains import run_chains
 from bayesirl.inference.checkpoint import Journal
 from bayesirl.inference.convergence import ConvergenceWarning
+from bayesirl.inference.counter import counting
 from bayesirl.inference.kernel import UnsuitableError
 from bayesirl.inference.labels.split_merge import SplitMerge
 from bayesirl.inference.labels.subgoal_gibbs import LinkGibbs, SubgoalGibbs
@@ -28,7 +29,7 @@ from bayesirl.inference.prior import PriorSample, prior_points, prior_sample
 from bayesirl.inference.result import build_result
 from bayesirl.inference.size import reserve_planning
 from bayesirl.inference.smc import fit_smc
-from bayesirl.inference.target import Target, counting
+from bayesirl.inference.target import Target
 from bayesirl.inference.value_hmc import ValueHmc
 from bayesirl.inference.value_space import ValueSpace
 from bayesirl.inference.variational import fit_vi
@@ -122,7 +123,7 @@ def sample_prior(model: Callable[[], Any], *, draws: int = 1000, seed: int = 0) 
 
     Examples
     --------
-    >>> plot_reward(sample_prior(model))  # doctest: +SKIP
+    >>> axes = birl.plot_reward(sample_prior(model))
     """
     rng, target = np.random.default_rng(whole_number("seed", seed, least=0)), Target(model)
     outcome = Outcome(

@@ -8,8 +8,8 @@ from bayesirl.checks import whole_number
 from bayesirl.inference.approximation import gaussian_outcome
 from bayesirl.inference.curvature import narrow_hessian, whitening
 from bayesirl.inference.flatness import free_direction, refuse_improper, refuse_plainly_improper
-from bayesirl.inference.mode import ITERATIONS, find_mode, is_smooth, polish, unsettled
 from bayesirl.inference.outcome import Outcome
+from bayesirl.inference.search import ITERATIONS, find_mode, is_smooth, polish, unsettled
 from bayesirl.inference.size import reserve
 from bayesirl.inference.target import Target
 

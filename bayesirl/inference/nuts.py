@@ -37,9 +37,8 @@ class Nuts(Kernel):
         super().__init__(target)
         target.need_gradient(self.method)
         if target.model and target.model.smooth and len(target.blocks) == 1:
-            self.warmup = min(
-                150 + 2 * target.size, self.warmup
-            )  # the mode tells most of the shape
+            # The mode tells most of the shape.
+            self.warmup = min(150 + 2 * target.size, self.warmup)
         self.target_accept = number_or_prior("target_accept", target_accept, high=0.9999)
 
     def begin(self, chains: int, rng: np.random.Generator) -> tuple[list[_State], Vector]:

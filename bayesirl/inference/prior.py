@@ -37,14 +37,8 @@ def prior_points(target: Target, count: int, rng: np.random.Generator) -> Vector
     """Draw from the prior as a fit sees it: without the rewards that have no finite values."""
     sample, points = _checked_sampler(target), np.zeros((0, target.size))
     for _ in range(PATIENCE):
-        if (
-            len(
-                points := np.vstack(
-                    [points, _allowed(target, sample(rng.integers(2**62, size=count)))]
-                )
-            )
-            >= count
-        ):
+        points = np.vstack([points, _allowed(target, sample(rng.integers(2**62, size=count)))])
+        if len(points) >= count:
             return points[:count]
     raise NoPriorDrawsError(f"{target.forbids}, and those are nearly all of the prior.")
 

@@ -8,20 +8,23 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from bayesirl.checks import coordinate
+from bayesirl.checks import coordinate, kind_of
 from bayesirl.identifiability import blindness
 from bayesirl.inference.axes import axes_of, storable
 from bayesirl.inference.labels.findings import add_findings
 from bayesirl.inference.outcome import Outcome
+from bayesirl.inference.pointwise import (
+    SAMPLE,
+    pointwise_fits,
+    pointwise_of,
+)
 from bayesirl.inference.prior import FEWEST_DRAWS, PriorSample
-from bayesirl.inference.size import MOST_ENTRIES, affordable
-from bayesirl.inference.target import LOG_PRIOR, Target, Vector
+from bayesirl.inference.size import MOST_ENTRIES
+from bayesirl.inference.target import LOG_PRIOR, Target
 from bayesirl.model import Model
 from bayesirl.several import Several
-from bayesirl.storage import FORMAT, checked_result, mdp_to_dataset
+from bayesirl.storage import FORMAT, mdp_to_dataset
 from bayesirl.version import __version__
-
-SAMPLE = ("chain", "draw")
 
 
 def build_result(outcome: Outcome, seed: int, prior: PriorSample | None = None) -> xr.DataTree:
@@ -50,9 +53,9 @@ def build_result(outcome: Outcome, seed: int, prior: PriorSample | None = None) 
             add_findings(groups, outcome)
     worlds = [model.mdp, *(piece.mdp for piece in model.evidence.values())] if model else []
     notes = [*dict.fromkeys(note for mdp in worlds if mdp for note in mdp.notes), *outcome.notes]
-    if _pointwise_fits(outcome):
+    if pointwise_fits(outcome):
         with suppress(KeyboardInterrupt):  # which must not cost the draws
-            groups["log_likelihood"] = _pointwise(
+            groups["log_likelihood"] = pointwise_of(
                 target, outcome.points, outcome.pointwise
             ).assign_coords(coords)
     if target.shapes.terms and "log_likelihood" not in groups and outcome.method != "prior":
@@ -91,29 +94,6 @@ def build_result(outcome: Outcome, seed: int, prior: PriorSample | None = None) 
     return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs | outcome.attrs), **groups})
 
 
-def pointwise_under(idata: xr.DataTree, model: Any) -> xr.Dataset:
-    """Return the pointwise log-likelihood of a model's evidence under a result's draws."""
-    target = Target(model, "own")
-    found = _pointwise(target, points_of(idata, target))
-    return found.assign_coords({dim: idata["posterior"][dim].values for dim in SAMPLE})
-
-
-def points_of(idata: xr.DataTree, target: Target) -> Vector:
-    """Return a result's ``[chain, draw, coordinate]`` draws, in a target's "own" space."""
-    posterior, reward = checked_result(idata)["posterior"], target.model and target.model.reward
-    restored = reward.restore(posterior) if isinstance(reward, Several) else {}
-    columns = []
-    for block in target.blocks:
-        draws: Any = restored.get(storable(block.name), posterior.get(storable(block.name)))
-        if draws is None or draws.shape[2:] != block.shape:
-            raise ValueError(
-                f"The model needs draws of {block.name!r} with shape {block.shape}, which this "
-                "result lacks. Give a model with the same unknowns as the one fitted."
-            )
-        columns.append(np.reshape(np.asarray(draws), (*draws.shape[:2], -1)))
-    return np.concatenate(columns, axis=2, dtype=np.float64)
-
-
 def _beside(outcome: Outcome, prior: PriorSample) -> xr.Dataset:
     """Return draws of the reward's prior, against which to see what the data taught."""
     target, rows, _ = prior
@@ -148,46 +128,6 @@ def _labelled(
     )
 
 
-def _pointwise_fits(outcome: Outcome) -> bool:
-    target, draws = outcome.target, len(outcome.rows)
-    units = sum(shape.size for shape in target.shapes.terms.values())
-    if target.model:
-        labels = {name: target.model.units(name).unit_labels() for name in target.model.evidence}
-        units = sum(target.shapes.terms[k].size if v is None else len(v) for k, v in labels.items())
-    cheap = outcome.pointwise is not None or affordable(target, draws)
-    small = draws == 1 or (draws * units <= MOST_ENTRIES and cheap)
-    return (
-        bool(units) and small and "interrupted" not in outcome.attrs and outcome.method != "prior"
-    )
-
-
-def _pointwise(target: Target, points: Vector, known: Any = None) -> xr.Dataset:
-    rows, model = points.reshape(-1, target.size), target.model
-    batches: Any = (batch["terms"] for batch in target.each(rows, "terms"))
-    if known is not None:
-        batches = [{name: own.reshape(len(rows), -1) for name, own in known.items()}]
-    elif len(rows) == 1:  # an optimiser has already compiled the single evaluation
-        batches = [{k: np.asarray(v)[None] for k, v in target.evaluate(rows[0]).terms.items()}]
-    parts: dict[str, list[Any]] = {name: [] for name in target.shapes.terms}
-    for terms in batches:
-        for name, values in terms.items():
-            parts[name].append(model.units(name).pointwise(values) if model else values)
-    found = xr.Dataset()
-    for name, own in parts.items():
-        values, piece = np.concatenate(own), model.units(name) if model else None
-        dims = [f"{storable(name)}_dim_{n}" for n in range(values.ndim - 1)]
-        if piece:
-            alone = len(parts) == 1 and name != piece.unit
-            dims = [piece.unit if alone else f"{name}_{piece.unit}"]
-            if (labels := piece.unit_labels()) is not None:
-                found.coords[dims[0]] = labels
-        found[storable(name)] = (
-            (*SAMPLE, *dims),
-            values.reshape(points.shape[:2] + values.shape[1:]),
-        )
-    return found
-
-
 def _story(model: Model) -> dict[str, xr.Dataset]:
     """Return the world, the features and the data."""
     groups = {} if model.mdp is None else {"mdp": mdp_to_dataset(model.mdp)}
@@ -195,7 +135,7 @@ def _story(model: Model) -> dict[str, xr.Dataset]:
         groups["constant_data"] = xr.Dataset(constants)
     for name, piece in model.evidence.items():
         arrays, settings = piece.record()
-        attrs = {"kind": type(piece).__name__, "sites": json.dumps(model.sites[name])}
+        attrs = {"kind": kind_of(piece), "sites": json.dumps(model.sites[name])}
         groups[f"evidence/{name}"] = xr.Dataset(
             arrays, attrs=attrs | {"settings": json.dumps(settings)}
         )

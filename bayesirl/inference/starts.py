@@ -119,6 +119,8 @@ def feasible(target: Target, rng: np.random.Generator, spread: float = 2.0) -> V
             yield rng.uniform(-1, 1, target.size) - depth
         if not any(block.improper for block in target.blocks):
             yield from prior_draws(target, PRIOR_DRAWS, rng)
+        for height in 2.0 ** np.arange(12):  # or high weights, if the features are costs
+            yield rng.uniform(-1, 1, target.size) + height
 
     solved = False
     for x in candidates():

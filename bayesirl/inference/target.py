@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -15,11 +13,11 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import NDArray
 from numpyro import handlers
-from tqdm import tqdm
 
 from bayesirl.compiler import compiled
 from bayesirl.evidence import Planner
 from bayesirl.inference.coordinates import Block, Space
+from bayesirl.inference.counter import BAR
 from bayesirl.inference.program import Program, call
 from bayesirl.model import Model
 from bayesirl.several.base import is_scoped
@@ -30,7 +28,6 @@ Values = dict[str, Any]  # each planning problem's state values, from which the 
 
 LOG_PRIOR = "log_prior:"  # begins the name of a site's own log density, without any Jacobian
 BATCH_BYTES = 2**24
-_BAR: ContextVar[Any] = ContextVar("bar", default=None)
 
 
 class Evaluation(NamedTuple):
@@ -62,7 +59,7 @@ class Target:
         self.cold = {name: np.zeros(found.shape) for name, found in planner.found.items()}
         self.probed = planner.probed
         self._values: Values = self.cold
-        self._bar = _BAR.get()
+        self._bar = BAR.get()
         #: Why there is no gradient, if there is none.
         self.no_gradient = next(
             (f"{b.name!r} is discrete" for b in self.blocks if b.kind == "discrete"), None
@@ -218,17 +215,6 @@ class Target:
             return density(x)[1]
         gradient, found = jax.grad(density, has_aux=True)(x)
         return found._replace(gradient=gradient)
-
-
-@contextmanager
-def counting(label: str, *, show: bool) -> Iterator[None]:
-    """Show the evaluations of targets made within, for backends whose length is not known."""
-    with tqdm(desc=label, unit=" evaluations", disable=not show, delay=2) as bar:
-        token = _BAR.set(bar)
-        try:
-            yield
-        finally:
-            _BAR.reset(token)
 
 
 def _by_name(log_priors: dict[str, Array]) -> dict[str, Array]:

@@ -30,7 +30,9 @@ def from_rollouts(
 
     Examples
     --------
-    >>> from_rollouts(gymnasium.make("FrozenLake-v1"), lambda s: 1, episodes=9)  # doctest: +SKIP
+    >>> import gymnasium
+    >>> len(from_rollouts(gymnasium.make("FrozenLake-v1"), lambda state: 1, episodes=9))
+    9
     """
     actions: list[Any]
     found, steps = [], whole_number("steps", steps)
@@ -58,12 +60,7 @@ def from_rollouts(
 
 
 def from_minari(dataset: Any, *, bins: Bins | None = None) -> Demonstrations:
-    """Read a ``minari.MinariDataset``, in either of its formats.
-
-    Examples
-    --------
-    >>> from_minari(minari.load_dataset("lake/expert-v0"))  # doctest: +SKIP
-    """
+    """Read a ``minari.MinariDataset``, in either of its formats."""
     found, ids = [], []
     for episode in dataset.iterate_episodes():
         states = _states(episode.observations, bins, episode.terminations[-1])
@@ -76,10 +73,6 @@ def from_imitation(trajectories: Any, *, bins: Bins | None = None) -> Demonstrat
     """Read ``imitation``'s trajectories, or the folder that its ``serialize.save`` wrote.
 
     Their ``terminal`` flag also marks time limits, so no episode goes to the end state of `bins`.
-
-    Examples
-    --------
-    >>> from_imitation("rollouts/final")  # doctest: +SKIP
     """
     if not isinstance(trajectories, str | os.PathLike):
         pairs = [(own.obs, own.acts) for own in trajectories]
@@ -158,10 +151,6 @@ def from_quantecon(problem: Any, **options: Any) -> MDP:
     """Read a ``quantecon.markov.DiscreteDP``, in product form or as state-action pairs.
 
     Pairs that it leaves out, or pays −inf for, are unavailable. `options` go to `MDP`.
-
-    Examples
-    --------
-    >>> from_quantecon(quantecon.markov.DiscreteDP(R, Q, 0.95))  # doctest: +SKIP
     """
     moves, possible = problem.Q, np.isfinite(problem.R)
     if problem.s_indices is not None:

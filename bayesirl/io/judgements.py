@@ -55,7 +55,9 @@ def read_preferences(
 
     Examples
     --------
-    >>> Preferences(demos, *read_preferences("pairs.csv", demos))  # doctest: +SKIP
+    >>> import pandas as pd
+    >>> pairs = pd.DataFrame({"winner": [0, 2], "loser": [1, 1]})
+    >>> evidence = birl.Preferences(demos, *read_preferences(pairs, demos))
     """
     table = Table(source, columns, required=(), optional=PAIR_COLUMNS)
     forms = [own for own in (PAIR_COLUMNS[:3], PAIR_COLUMNS[3:]) if all(c in table for c in own)]

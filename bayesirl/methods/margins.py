@@ -27,7 +27,7 @@ from bayesirl.rewards import StateReward
 def lp_finite(
     mdp: MDP, policy: ArrayLike, *, penalty: float = 1.0, bound: float = 1.0, weight: float = 1.0
 ) -> Model:
-    """Maximise Σ min (P_π − P_a)(I − γP_π)⁻¹R − `penalty` · |R|₁, with π optimal and |R| ≤ `bound`.
+    """Maximise Σ min (P_π − P_a)(I − γP_π)⁻¹R − `penalty` · ‖R‖₁, for optimal π and ‖R‖∞ ≤ `bound`.
 
     `policy` has one action for each state. See `Optimality`.
 
@@ -110,7 +110,7 @@ def gauss_qp(
     scale: ArrayLike = 1.0,
     bound: float | None = None,
 ) -> Model:
-    """A Gaussian cut to the rewards that make `policy` optimal, and to |R| ≤ `bound`.
+    """A Gaussian cut to the rewards that make `policy` optimal, and to ‖R‖∞ ≤ `bound`.
 
     The mode is the nearest such reward to `mean`, so with the default it is 0: read the posterior.
     """
@@ -152,7 +152,7 @@ def mmp(
     penalty: float = 1.0,
     loss: ArrayLike | None = None,
 ) -> Model:
-    """Maximum margin planning: minimise |w|²/2 + `penalty` · episodes · max(0, shortfall).
+    """Maximum margin planning: minimise ‖w‖²/2 + `penalty` · episodes · max(0, shortfall).
 
     The shortfall is the optimal value of the reward plus `loss`, less the expert's mean value. The
     ``[state, action]`` `loss` is by default 1 for each choice that the expert never made. One

@@ -6,6 +6,7 @@ from bayesirl.plots.checks import plot_calibration, plot_chains, plot_predictive
 from bayesirl.plots.policy import plot_policy
 from bayesirl.plots.ranks import plot_ranks
 from bayesirl.plots.reward import plot_reward
+from bayesirl.plots.state_map import plot_map
 from bayesirl.plots.violins import plot_violins
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "plot_cluster_count",
     "plot_co_assignment",
     "plot_episode",
+    "plot_map",
     "plot_policy",
     "plot_predictive",
     "plot_ranks",

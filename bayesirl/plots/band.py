@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from bayesirl.analysis.outcomes import interval
 from bayesirl.plots import canvas
 
+UNORDERED = ("state", "action", "feature", "component", "agent", "episode")  # even if numbered
+
 
 def plot_band(
     draws: xr.DataArray, *, prob: float = 0.9, label: str | None = None, ax: Axes | None = None
@@ -19,7 +21,7 @@ def plot_band(
 
     Examples
     --------
-    >>> plot_band(plan_draws(idata)["value"])  # doctest: +SKIP
+    >>> ax = plot_band(birl.plan_draws(idata)["value"])
     """
     if len(dims := [dim for dim in draws.dims if dim not in ("chain", "draw")]) != 1:
         raise ValueError(f"draws has dims {draws.dims}. Select or sum all but one after draw.")
@@ -27,7 +29,7 @@ def plot_band(
     (mean, low, high), x = interval(draws, prob).values.T, draws[dims[0]].values
     colour = canvas.COLOURS[len(own.lines) % len(canvas.COLOURS)]
     style = {"color": colour, "label": label and canvas.literal(label)}
-    if x.dtype.kind in "iuf" and dims[0] not in ("state", "action"):
+    if x.dtype.kind in "iuf" and dims[0] not in UNORDERED:
         own.fill_between(x, low, high, color=colour, alpha=0.25, lw=0)
         own.plot(x, mean, **style)
         own.set_xlabel(canvas.literal(dims[0]))
@@ -36,6 +38,7 @@ def plot_band(
         own.vlines(at, low, high, colour, alpha=0.7)
         own.plot(at, mean, "o", ms=4, **style)
         canvas.label_positions(own, canvas.literal(dims[0]), x.tolist())
+        own.set_xlim(right=at[-1] + 0.6)
     what = f"mean and {100 * prob:g}% equal-tailed interval" if draws.size > len(x) else "mode"
     own.set(title=f"{canvas.whose(draws)} {what}", ylabel=canvas.literal(draws.name or ""))
     if label:

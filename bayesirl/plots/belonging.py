@@ -20,7 +20,7 @@ def plot_co_assignment(idata: xr.DataTree, *, ax: Axes | None = None) -> Axes:
 
     Examples
     --------
-    >>> plot_co_assignment(idata).figure.savefig("together.png")  # doctest: +SKIP
+    >>> ax = plot_co_assignment(mixed)
     """
     cluster_count(idata)
     best, own_figure = clusters(idata), ax is None
@@ -46,7 +46,7 @@ def plot_cluster_count(idata: xr.DataTree, *, ax: Axes | None = None) -> Axes:
 
     Examples
     --------
-    >>> plot_cluster_count(idata).figure.savefig("count.png")  # doctest: +SKIP
+    >>> ax = plot_cluster_count(mixed)
     """
     chances, own_figure = cluster_count(idata), ax is None
     ax = ax or plt.subplots(figsize=(5, 3.6), layout="constrained")[1]
@@ -78,7 +78,8 @@ def plot_episode(
 
     Examples
     --------
-    >>> plot_episode(idata, 3)  # doctest: +SKIP
+    >>> switching = birl.Model(mdp, birl.Switching(reward, 2), choices)
+    >>> axes = plot_episode(birl.fit(switching, "map", starts=1), 3)
     """
     chances = membership(idata)
     if "decision" not in chances.dims:
@@ -99,7 +100,9 @@ def plot_episode(
     if len(axes) > 1 and grid is not None:
         demos: Any = saved_episodes(saved)
         states = demos[int(np.flatnonzero(demos.ids == episode)[0])][0]
-        canvas.draw_map(axes[1], idata, np.zeros(grid.max() + 1), cmap="Greys", vmin=-0.05, vmax=1)
+        canvas.draw_map(
+            axes[1], idata["mdp"], np.zeros(grid.max() + 1), cmap="Greys", vmin=-0.05, vmax=1
+        )
         drift = np.linspace(-0.25, 0.25, len(states))  # so that a return visit can be seen
         x, y = (own[states] + drift for own in canvas.cells(grid))
         colours = np.take(canvas.COLOURS, chances.values.argmax(axis=1), mode="wrap")

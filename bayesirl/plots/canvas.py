@@ -18,7 +18,12 @@ from bayesirl.storage import read_json
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
 MOST_TICKS = 40
-SCALES = {"raw": "", "direction": " at unit length", "0-1": " rescaled to [0, 1]"}
+SCALES = {
+    "raw": "",
+    "centred": " less its mean",
+    "direction": " at unit length",
+    "0-1": " rescaled to [0, 1]",
+}
 
 
 def grid_of(idata: xr.DataTree) -> NDArray[np.int64] | None:
@@ -58,15 +63,20 @@ def whose(result: Any) -> str:
     return "Prior" if result.attrs.get("method") == "prior" else "Posterior"
 
 
-def draw_map(ax: Axes, idata: xr.DataTree, values: NDArray[Any], **style: Any) -> AxesImage:
-    """Colour each state's cell. Walls are grey, and terminal states have a frame."""
-    grid: Any = grid_of(idata)
+def draw_map(ax: Axes, world: Any, values: NDArray[Any], **style: Any) -> AxesImage:
+    """Colour and name each cell of a saved MDP. Walls are grey; terminal states have a frame."""
+    grid = np.asarray(world["grid"])
     colours = plt.get_cmap(style.pop("cmap")).with_extremes(bad="0.55")
     image = ax.imshow(np.where(grid >= 0, values[grid], np.nan), cmap=colours, **style)
-    corners = np.transpose(cells(grid))[np.asarray(idata["mdp"]["terminal"])] - 0.46
+    corners = np.transpose(cells(grid))[np.asarray(world["terminal"])] - 0.46
     frames = [Rectangle(corner, 0.92, 0.92) for corner in corners]
     for colour, width in (("white", 2.6), ("black", 1.0)):
         ax.add_collection(PatchCollection(frames, facecolor="none", edgecolor=colour, lw=width))
+    names = world["state"].values.astype(str)
+    if cell_points(ax, grid) > 12 + 4.5 * np.strings.str_len(names).max():
+        dark = np.asarray(colours(image.norm(values)))[:, :3] @ [0.3, 0.59, 0.11] < 0.5
+        for x, y, name, ink in zip(*cells(grid), names, np.where(dark, "0.9", "0.25"), strict=True):
+            ax.text(x - 0.4, y - 0.39, literal(name), va="top", fontsize=6.5, color=str(ink))
     ax.set(xticks=[], yticks=[])
     return image
 

@@ -30,7 +30,7 @@ def plot_predictive(
 
     Examples
     --------
-    >>> plot_predictive(idata)  # doctest: +SKIP
+    >>> axes = plot_predictive(idata)
     """
     found: Any = source
     if isinstance(source, Model) or "observed_data" not in source:
@@ -55,7 +55,7 @@ def plot_chains(
 
     Examples
     --------
-    >>> plot_chains(idata)  # doctest: +SKIP
+    >>> axes = plot_chains(idata)
     """
     variables: Any = [idata["posterior"][name] for name in shown_names(idata, var_names)]
     if idata["posterior"].sizes["draw"] < 20 or "approximate" in idata.attrs:
@@ -101,7 +101,7 @@ def plot_calibration(result: xr.Dataset, *, worst: int = 6, ax: Any = None) -> A
 
     Examples
     --------
-    >>> plot_calibration(calibrate(model))  # doctest: +SKIP
+    >>> axes = plot_calibration(birl.calibrate(model, "laplace", simulations=20))
     """
     shown = np.argsort(result["p_value"].values)[: whole_number("worst", worst)]
     count, columns = result.sizes["simulation"], min(len(shown), 3)

@@ -41,7 +41,7 @@ def plot_policy(
 
     Examples
     --------
-    >>> plot_policy(idata).figure.savefig("policy.png")  # doctest: +SKIP
+    >>> ax = plot_policy(idata)
     """
     best = (choice_probability if chosen else best_action_probability)(
         idata, draws=draws, step=step
@@ -67,7 +67,7 @@ def plot_policy(
 
 def _arrows(ax: Axes, idata: xr.DataTree, grid: NDArray[np.int64], best: NDArray[Any]) -> None:
     doubt = np.where(best.any(axis=1), 1 - best.max(axis=1), 0)
-    canvas.draw_map(ax, idata, doubt, cmap="Oranges", vmin=0, vmax=1.6)
+    canvas.draw_map(ax, idata["mdp"], doubt, cmap="Oranges", vmin=0, vmax=1.6)
     x, y = canvas.cells(grid)
     for chance, heading in zip(best.T, _headings(idata, np.transpose([x, y])), strict=True):
         seen = chance > 0.02

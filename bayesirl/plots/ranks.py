@@ -45,7 +45,8 @@ def plot_ranks(
 
     Examples
     --------
-    >>> plot_ranks(idata).figure.savefig("ranks.png")  # doctest: +SKIP
+    >>> ranked = birl.Model(mdp, reward, birl.Ranking(demos, demos.lengths))
+    >>> ax = plot_ranks(birl.fit(ranked, "map"))
     """
     thinned = spread_out(idata, draws)
     saved, ends = judgement(idata, evidence), interval_ends(prob)

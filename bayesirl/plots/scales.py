@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from bayesirl.analysis.draws import reward_draws, several_axis, spread_out
 from bayesirl.storage import checked_result
 
-Scale = Literal["auto", "raw", "direction", "0-1"]
+Draws = NDArray[np.float64]
+Scale = Literal["auto", "raw", "centred", "direction", "0-1"]
 
 MOST_VALUES = 50_000_000  # of a reward table that has to be computed from weights
 
@@ -43,6 +44,8 @@ def rescaled(draws: NDArray[np.float64], scale: Scale) -> NDArray[np.float64]:
     if scale == "raw":
         return draws
     flat = draws.reshape(len(draws), -1)
+    if scale == "centred":
+        return (flat - flat.mean(axis=1, keepdims=True)).reshape(draws.shape)
     if scale == "0-1":
         flat = flat - flat.min(axis=1, keepdims=True)
     size = np.linalg.norm(flat, np.inf if scale == "0-1" else 2, axis=1, keepdims=True)

@@ -37,7 +37,7 @@ def plot_violins(
 
     Examples
     --------
-    >>> plot_violins(idata, ["frozen", "hole", "frozen", None])  # doctest: +SKIP
+    >>> ax = plot_violins(idata, ["plain", "mud", "plain", "plain", "plain", None])
     """
     idata = rewards if isinstance(rewards, xr.DataTree) else None
     variable = None if idata is None else single(variable_of(idata, "reward"))

@@ -1,5 +1,6 @@
 """Priors that use the structure of a problem: sparsity, its graph, or its features' units."""
 
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -29,10 +30,15 @@ def Horseshoe(scale: float = 0.1) -> Prior:
 
     def horseshoe(shape: tuple[int, ...]) -> Array:
         overall = numpyro.sample("global_scale", dist.HalfCauchy(scale))
-        local = numpyro.sample("local_scale", dist.HalfCauchy(1).expand(shape).to_event())
-        return overall * local * numpyro.sample("noise", dist.Normal().expand(shape).to_event())
+        # Normal × HalfCauchy is Cauchy × HalfNormal. Written so, and with the Cauchy as a sinh, the
+        # data tie a large entry's coordinates along a line, not the curve on which NUTS diverges.
+        signed = numpyro.sample("asinh_scale", dist.SoftLaplace(0, 1).expand(shape).to_event())
+        noise = numpyro.sample("noise", dist.HalfNormal().expand(shape).to_event())
+        numpyro.deterministic("local_scale", jnp.abs(jnp.sinh(signed)))
+        return overall * jnp.sinh(signed) * noise
 
-    vars(horseshoe)["pole"] = "local_scale"  # which the form scale × noise hides from MAP
+    # The product hides the pole from MAP.
+    vars(horseshoe).update(pole="local_scale", auxiliary=("asinh_scale", "noise"))
     return horseshoe
 
 
@@ -59,7 +65,7 @@ def Unitless(features: ArrayLike, scale: float = 10.0) -> Prior:
 def Smooth(mdp: MDP, step: float = 0.3, scale: float = 1.0) -> Prior:
     """Return a Gaussian prior under which states one move apart have similar rewards.
 
-    Its log density is −Σ (r − r′)² / 2·`step`² over such pairs, and −Σ r² / 2·`scale`² over states.
+    Its log density is −Σ (r − r′)² / 2·step² over such pairs, and −Σ r² / 2·scale² over states.
     In a state-action table each action is smooth on its own.
 
     Examples

@@ -38,7 +38,7 @@ def write_report(
 
     Examples
     --------
-    >>> write_report(idata, "report.html")  # doctest: +SKIP
+    >>> write_report(idata, "report.html")
     """
     with atomically(Path(path), overwrite=overwrite) as draft, plt.ioff():
         context = Context(idata, summary(idata), model)
@@ -73,7 +73,7 @@ def write_summary(
 
     Examples
     --------
-    >>> write_summary(idata, "summary.csv")  # doctest: +SKIP
+    >>> write_summary(idata, "summary.csv")
     """
     table = summary(idata)
     rows = pd.DataFrame(table).rename(index=_inert).rename_axis("parameter").reset_index()

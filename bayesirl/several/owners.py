@@ -88,9 +88,10 @@ class Owners:
         found = {}
         for name, piece in evidence.items():
             if by != "evidence" and by not in offered[name]:
+                way = "Name the agents of all episodes, or use" if offered[name] else "Use"
                 raise ValueError(
-                    f"The evidence {name!r} cannot be split by {by}. Name the agents of all "
-                    "episodes, or use by='evidence' to give each piece of evidence one reward."
+                    f"The evidence {name!r} cannot be split by {by}. {way} by='evidence' to give "
+                    "each piece of evidence one reward."
                 )
             found[name] = np.array([name]) if by == "evidence" else offered[name][by]
             if by == "episode" and len(sources) > 1:  # equal ids in other data are other episodes

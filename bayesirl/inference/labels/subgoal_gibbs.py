@@ -16,6 +16,7 @@ from bayesirl.compiler import compiled
 from bayesirl.evidence import Planner
 from bayesirl.inference.kernel import History, Kernel, Leg
 from bayesirl.inference.labels.shared import Walk
+from bayesirl.inference.labels.trades import trade_shares
 from bayesirl.inference.program import Program, call
 from bayesirl.inference.target import Target, Values, Vector
 from bayesirl.several.mixture import log_dirichlet, log_gamma
@@ -102,22 +103,28 @@ class _Gibbs(Kernel):
 
 
 class SubgoalGibbs(_Gibbs):
-    """Alternates between decisions' subgoals, counted in bulk, and the subgoals' shares."""
+    """Alternates between decisions' subgoals, counted in bulk, and the subgoals' shares.
+
+    Where one decision says little of its subgoal, that alone creeps. So pairs of subgoals also
+    trade shares, with the decisions' subgoals summed out.
+    """
 
     def first(self, rng: np.random.Generator) -> Vector:
         return log_dirichlet(np.ones(len(self.subgoals.goals)), rng)
 
     def sweep(self, hidden: Vector, terms: Vector, rng: np.random.Generator) -> tuple[Any, Vector]:
         concentration, count = self.subgoals.concentration, len(hidden)
-        for _ in range(2):
-            aimed = rng.multinomial(self.repeats, softmax(terms + hidden, axis=1))
-            sizes = aimed.sum(axis=0)
-            # A whole group may turn to any goal that no other group has.
-            for goal in rng.permutation(np.flatnonzero(sizes)):
-                size, sizes[goal] = sizes[goal], 0
-                scores = aimed[:, goal] @ terms + rng.gumbel(size=count)
-                sizes[np.where(sizes == 0, scores, -np.inf).argmax()] = size
-            hidden = log_dirichlet(sizes + concentration / count, rng)
+        # Terms are at most 0, so the other goals' chances are below rounding for every decision.
+        live = np.flatnonzero(hidden > hidden.max() + terms[:, hidden.argmax()].min() - 45)
+        aimed = rng.multinomial(self.repeats, softmax(terms[:, live] + hidden[live], axis=1))
+        groups = rng.permutation(np.flatnonzero(aimed.any(axis=0)))
+        sizes = np.bincount(live, aimed.sum(axis=0), count)
+        # A whole group may turn to any goal that no other group has.
+        for goal, fits in zip(live[groups], aimed.T[groups].astype(float) @ terms, strict=True):
+            size, sizes[goal] = sizes[goal], 0
+            sizes[np.where(sizes == 0, fits + rng.gumbel(size=count), -np.inf).argmax()] = size
+        hidden = log_dirichlet(sizes + concentration / count, rng)
+        hidden = trade_shares(hidden, terms, self.repeats, concentration / count, rng)
         return hidden, hidden + log_gamma(concentration, rng)
 
     def log_likelihood(self, hidden: Vector, terms: Vector) -> float:
@@ -139,8 +146,9 @@ class LinkGibbs(_Gibbs):
 
     def sweep(self, hidden: Any, terms: Vector, rng: np.random.Generator) -> tuple[Any, Vector]:
         count, goals = self.count, terms.shape[1]
-        scores = self.subgoals.log_links + rng.gumbel(size=(count, count))
-        found = _relink(*hidden, self.by_state @ terms, scores, rng.gumbel(size=(count, goals)))
+        found = _relink(
+            *hidden, self.by_state @ terms, self.subgoals.log_links, rng.random((count, 2))
+        )
         links, goal, leader = map(np.asarray, found)
         offers = np.where(leader == np.arange(count), goal, rng.integers(goals, size=count))
         return (links, goal), np.append(links, offers) + 0.5
@@ -150,15 +158,28 @@ class LinkGibbs(_Gibbs):
 
 
 @compiled
-def _relink(links: Array, goal: Array, fits: Array, scores: Array, luck: Array) -> Any:
+def _relink(links: Array, goal: Array, fits: Array, log_links: Array, luck: Array) -> Any:
+    def add_row(rest: tuple[Array, Array]) -> tuple[Array, Array]:
+        row = rest[0].argmax()
+        return rest[0].at[row].set(False), rest[1] + fits[row]
+
     def relink(state: Array, carried: tuple[Array, Array]) -> tuple[Array, Array]:
         links, goal = carried
         cut_off = leaders(links.at[state].set(state)) == state
-        fit = cut_off @ fits
+        # Few states are cut off, so add up just those rows.
+        _, fit = jax.lax.while_loop(
+            lambda rest: rest[0].any(), add_row, (cut_off & seen, jnp.zeros_like(fits[0]))
+        )
         alone = jax.nn.logsumexp(fit) - jnp.log(len(fit))
-        link = jnp.argmax(scores[state] + jnp.where(cut_off, alone, fit[goal]))
-        new = jnp.where(cut_off[link], jnp.argmax(fit + luck[state]), goal[link])
+        link = _pick(log_links[state] + jnp.where(cut_off, alone, fit[goal]), luck[state, 0])
+        new = jnp.where(cut_off[link], _pick(fit, luck[state, 1]), goal[link])
         return links.at[state].set(link), jnp.where(cut_off, new, goal)
 
+    seen = fits.any(axis=1)
     links, goal = jax.lax.fori_loop(0, len(links), relink, (links, goal))
     return links, goal, leaders(links)
+
+
+def _pick(log_weights: Array, luck: Array) -> Array:
+    ladder = jnp.cumsum(jnp.exp(log_weights - log_weights.max()))
+    return (ladder[:-1] < luck * ladder[-1]).sum()

@@ -4,12 +4,15 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
+import matplotlib.pyplot as plt
 import pytest
 from hypothesis import settings
+from manual import blocks_of
 
 from bayesirl.compiler import make_room
 
-os.environ["MPLBACKEND"] = "Agg"
+os.environ["MPLBACKEND"] = "Agg"  # for other processes
+plt.switch_backend("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
 
@@ -18,6 +21,27 @@ settings.load_profile("seeded")
 def room():
     """Free compiled code between tests, so that it never happens within one that counts it."""
     make_room(0.45)
+
+
+@pytest.fixture(scope="session")
+def example_names():
+    """The names that the API reference lends to the docstrings' examples."""
+    exec(*blocks_of("api.md", "python"), names := {})
+    del names["__builtins__"]
+    return names
+
+
+@pytest.fixture(autouse=True)
+def example(request):
+    """Give a docstring's example those names, a folder to write in, and the data sets."""
+    if isinstance(request.node, pytest.DoctestItem):
+        own = request.node.dtest.globs
+        own |= request.getfixturevalue("example_names") | own
+        request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+        if ".datasets." in request.node.name:
+            request.getfixturevalue("mirror")
+    yield
+    plt.close("all")
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,69 @@
+"""What a policy loses against each draw's optimal one."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from bayesirl.analysis.scenario import Scenario, caveats
+from bayesirl.compiler import unshared
+from bayesirl.evidence import Scene
+from bayesirl.inference.convergence import measure
+from bayesirl.mdp import MDP
+from bayesirl.planning import HardMax
+
+
+def regret(
+    idata: xr.DataTree,
+    policy: ArrayLike,
+    *,
+    mdp: MDP | None = None,
+    offset: ArrayLike | None = None,
+    draws: int | None = None,
+) -> xr.DataArray:
+    """Return each draw's optimal value less the policy's, from ``mdp.initial``: ``(chain, draw)``.
+
+    The arguments are those of `plan_draws`.
+
+    Examples
+    --------
+    >>> expected = regret(idata, birl.best_policy(idata)).mean()
+    """
+    world = Scenario(idata, draws, mdp, offset)
+    follow = world.following(policy)
+
+    def lost(scene: Scene) -> Any:
+        own = world.solve(scene, unshared(follow), "own")
+        return world.from_start(world.solve(scene, HardMax()).v - own.v)
+
+    return world.labelled(np.maximum(world.map(lost), 0)).rename("regret")
+
+
+def regret_bound(
+    idata: xr.DataTree,
+    policy: ArrayLike,
+    *,
+    quantile: float = 0.95,
+    confidence: float = 0.95,
+    **settings: Any,
+) -> float:
+    """Return Brown & Niekum's (2018) bound: a `quantile` of `regret`, safe from sampling error.
+
+    With probability `confidence` the exact posterior's quantile is no higher. The order statistic
+    is chosen for the effective number of draws. `settings` go to `regret`.
+
+    Examples
+    --------
+    >>> bound = regret_bound(idata, birl.behaviour_cloning(mdp, demos))
+    """
+    if not (0 < quantile < 1 and 0 < confidence < 1):
+        raise ValueError("quantile and confidence must lie between 0 and 1, such as 0.95.")
+    if caveats(idata).get("loss_based"):
+        raise ValueError("A loss's weight sets this posterior's width, so it can bound nothing.")
+    lost = regret(idata, policy, **settings).values
+    size = int(np.fmin(measure("bulk", lost <= np.quantile(lost, quantile)), lost.size))
+    if (order := stats.binom.ppf(confidence, size, quantile) + 1) > size:
+        raise ValueError(f"{size} effective draws are too few for this bound. Sample more.")
+    return float(np.quantile(lost, order / size, method="inverted_cdf"))

@@ -1,0 +1,42 @@
+"""Any one number for each state, on the world's map."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+
+from bayesirl.checks import finite_array
+from bayesirl.mdp import MDP
+from bayesirl.plots import canvas
+from bayesirl.storage import checked_result, mdp_to_dataset
+
+
+def plot_map(
+    world: MDP | xr.DataTree, values: ArrayLike, *, title: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Colour each state's cell by its entry of `values`: a reward, visits, or any other.
+
+    `world` is an MDP with a `grid`, or a result that was fitted in one.
+
+    Examples
+    --------
+    >>> ax = plot_map(idata, birl.plan_draws(idata)["value"].std(("chain", "draw")), title="sd")
+    """
+    saved: Any = (
+        mdp_to_dataset(world) if isinstance(world, MDP) else checked_result(world).get("mdp")
+    )
+    if saved is None or "grid" not in saved:
+        raise ValueError("A map needs an MDP with `grid`. For any other, use plot_band.")
+    shown = finite_array("values", values)
+    if shown.shape != saved["state"].shape:
+        raise ValueError(
+            f"values has shape {shown.shape}. Give one number for each of the "
+            f"{saved['state'].size} states, such as the mean over ('chain', 'draw')."
+        )
+    own: Any = ax or canvas.map_axes(np.asarray(saved["grid"]), 1)[0]
+    image = canvas.draw_map(own, saved, shown, cmap="viridis")
+    own.figure.colorbar(image, cax=own.inset_axes([1.04, 0, 0.04, 1]))
+    own.set_title(canvas.literal(title or getattr(values, "name", None) or ""))
+    return own
