@@ -16,7 +16,7 @@ from contextlib import chdir
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from parts import BACKENDS, EVIDENCE, FORMS, Problem, build
+from parts import BACKENDS, EVIDENCE, FORMS, SIZES, Problem, build
 
 import bayesirl as birl
 
@@ -48,7 +48,9 @@ COMMANDS = {
     "bayesirl fit --ranks": "fit steps.csv --ranks ranks.csv --features features.csv "
     "--transitions moves.csv --discount 0.92 --agent none --force",
     "bayesirl fit --method map": "fit steps.csv --discount 0.92 --method map --force",
+    "bayesirl benchmark": "benchmark --worlds objectworld --size {rows}",
     "bayesirl methods": "methods",
+    "bayesirl demo": "demo",
 }
 
 
@@ -61,6 +63,7 @@ def write_tables(p):
         "moves": dict(state=moves.row // 4, action=moves.row % 4, next_state=moves.col)
         | {"probability": moves.data},
         "features": pd.DataFrame(p.features).add_prefix("f").reset_index(names="state"),
+        "pairs": {"winner": p.pairs[:, 0], "loser": p.pairs[:, 1]},
         "ranks": {"episode": returns.index, "rank": returns.rank(ascending=False).astype(int)},
     }
     for name, table in tables.items():
@@ -78,6 +81,19 @@ def functions(p):
     yield "read_mdp", lambda: birl.read_mdp("moves.csv", discount=0.9)
     yield "read_demonstrations", lambda: birl.read_demonstrations("steps.csv", mdp)
     yield "read_features", lambda: birl.read_features("features.csv", mdp)
+    yield "read_ranks", lambda: birl.read_ranks("ranks.csv", demos)
+    yield "read_preferences", lambda: birl.read_preferences("pairs.csv", demos)
+    yield "read_states", lambda: birl.read_states(pd.DataFrame({"state": mdp.states}))
+    by_action = mdp.to_dense().swapaxes(0, 1)
+    yield "from_mdptoolbox", lambda: birl.io.from_mdptoolbox(by_action, discount=0.9)
+    flat = {"observations": demos.states[demos.acted], "actions": demos.actions[demos.acted]}
+    flat["timeouts"] = demos.step_of_row[demos.acted] == p.steps - 1
+    flat["terminals"] = np.zeros_like(flat["timeouts"])
+    yield "from_flat", lambda: birl.io.from_flat(flat)
+    yield "objectworld", lambda: birl.worlds.objectworld(p.rows)
+    yield "behaviour_cloning", lambda: birl.behaviour_cloning(mdp, demos)
+    for name in ("expected_value_difference", "policy_agreement"):
+        yield name, lambda name=name: getattr(birl.metrics, name)(mdp, p.truth, p.policy)
     yield "estimate_mdp", lambda: birl.estimate_mdp("steps.csv", discount=0.9)
     yield "rwsd", lambda: birl.rwsd(mdp, p.wandering, p.ranks)
     yield "rank_difference", lambda: birl.rank_difference(mdp, p.wandering, p.ranks)
@@ -86,6 +102,7 @@ def functions(p):
     yield "sample_prior", lambda: birl.sample_prior(model)
     idata, other = birl.fit(model), birl.fit(model.with_prior(birl.priors.Laplace()), "laplace")
     yield "fit, repeated", lambda: birl.fit(model, seed=1)
+    yield "fit_many, 8 modes", lambda: birl.fit_many([model] * 8, "map")
     yield "save", lambda: birl.save(idata, "fit.nc")
     yield "load", lambda: birl.load("fit.nc")
     alone = """summary reward_draws log_likelihood loo directions shaping_free predictive plan_draws
@@ -93,6 +110,9 @@ def functions(p):
         state_queries plot_reward plot_violins plot_policy plot_chains plot_predictive"""
     calls = {name: (idata,) for name in alone.split()} | {
         "contrast": (idata, 1),
+        "interval": (birl.reward_draws(idata),),
+        "plot_band": (birl.reward_draws(idata),),
+        "plot_map": (mdp, p.truth),
         "compare": ({"normal": idata, "laplace": other},),
         "held_out": (idata, demos),
         "regret": (idata, p.policy),
@@ -111,6 +131,9 @@ def functions(p):
     mixed = birl.fit(build(p, "Mixture"), "map")
     names = "membership clusters co_assignment cluster_count plot_co_assignment plot_cluster_count"
     yield from called(dict.fromkeys(names.split(), (mixed,)))
+    yield from called({"plot_episode": (birl.fit(build(p, "Switching"), "map", starts=1),)})
+    driven = birl.fit(build(p, evidence="Routes"), "laplace")
+    yield from called({"destination_probability": (driven, p.routes[0][:2])})
     scored = build(p, evidence="Scores")
     yield "calibrate, 20 simulations", lambda: birl.calibrate(scored, simulations=20)
 
@@ -143,7 +166,11 @@ def in_this_process(size, name):
 
 def in_a_fresh_process(size, name, cap):
     own = [__file__, "--here", "--sizes", size, "--", name]
-    words = ["-m", "bayesirl", *COMMANDS[name].split()] if name in COMMANDS else own
+    words = (
+        ["-m", "bayesirl", *COMMANDS[name].format(rows=SIZES[size][0]).split()]
+        if name in COMMANDS
+        else own
+    )
     began = time.perf_counter()
     try:
         done = subprocess.run(

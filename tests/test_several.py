@@ -315,3 +315,14 @@ def test_trades_alone_sample_the_shares_of_known_components(weight):
     for _ in range(4000):
         drawn.append(trade_shares(drawn[-1], np.log(fits), repeats, weight, rng))
     oracles.assert_rate(np.exp(drawn[1:]).reshape(4, -1, 3), expected)
+
+
+def test_hard_constraints_bind_only_their_own_task_of_a_hierarchy():
+    heads, tails = birl.Optimality([1], name="heads"), birl.Optimality([0], name="tails")
+    idata = birl.fit(birl.Model(COIN, birl.Hierarchical(BIAS, spread=1.0), heads, tails))
+    rng = np.random.default_rng(0)
+    prior = rng.normal(0, 2, (10**6, 1)) + rng.normal(size=(10**6, 2))
+    kept = prior[(prior[:, 0] > 0) & (prior[:, 1] < 0)]
+    oracles.assert_moments(idata["posterior"]["weights"][..., 0], kept.mean(0), kept.std(0))
+    with pytest.raises(ValueError, match="hard constraints of 'heads'"):
+        birl.Model(COIN, birl.Mixture(BIAS, 2, by="evidence"), heads, tails)

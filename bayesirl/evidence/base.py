@@ -33,6 +33,9 @@ class Planner:
         self.probed: dict[str, tuple[int, ...]] = {}
         self.found: dict[str, Array] = {}
         self.converged: dict[str, Array] = {}
+        #: The slack of each hard constraint, which a `lenient` planner notes and does not enforce.
+        self.slacks: list[Array] = []
+        self.lenient = False
 
     def solve(self, name: str, problem: Problem) -> Solution:
         start = self.starts.get(name, jnp.zeros(len(problem.dynamics.terminal)))
@@ -48,22 +51,25 @@ class Planner:
 
         def one(starts: dict[str, Array], item: Any) -> Any:
             planner = Planner(starts, self.probes)
-            planner.probed = self.probed
-            return function(planner, item), planner.found, planner.converged
+            planner.probed, planner.lenient = self.probed, self.lenient
+            return function(planner, item), planner.found, planner.converged, planner.slacks
 
         starts = {name: self.starts[name]} if name in self.starts else {}
         if len(jax.tree.leaves(batch)[0]) == 1:  # a batch of one is slower than none
             alone = one(*jax.tree.map(lambda x: x[0], (starts, batch)))
-            mapped, found, converged = jax.tree.map(lambda x: x[None], alone)
+            mapped, found, converged, slacks = jax.tree.map(lambda x: x[None], alone)
         else:
-            mapped, found, converged = jax.vmap(one)(starts, batch)
+            mapped, found, converged, slacks = jax.vmap(one)(starts, batch)
         self.found |= found
+        self.slacks += [slack.ravel() for slack in slacks]
         self.converged |= {key: solved.all() for key, solved in converged.items()}
         return mapped
 
     def wall(self, name: str, slack: Array, tolerance: Array) -> None:
         """Give zero density to a reward under which any `slack` is negative."""
-        self.converged[name] = self.converged.get(name, True) & (slack >= -tolerance).all()
+        self.slacks.append(slack)
+        if not self.lenient:
+            self.converged[name] = self.converged.get(name, True) & (slack >= -tolerance).all()
 
     def probe(self, name: str, shape: tuple[int, ...]) -> Any:
         """Return zero, to add to the log weights of discrete unknowns that are summed out.

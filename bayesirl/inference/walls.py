@@ -15,20 +15,10 @@ from bayesirl.inference.program import Program, call
 from bayesirl.inference.target import Target, Vector
 
 
-class _Lenient(Planner):
-    """Notes each wall instead of enforcing it."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.slacks: list[Array] = []
-
-    def wall(self, name: str, slack: Array, tolerance: Array) -> None:
-        self.slacks.append(slack)
-
-
 def unwalled(target: Target, x: Array) -> tuple[Array, Array]:
     """Return the log density as if there were no walls, and the slack of each."""
-    planner = _Lenient()
+    planner = Planner()
+    planner.lenient = True
     return target.run(x, planner).log_density, jnp.concatenate(planner.slacks)
 
 

@@ -64,6 +64,11 @@ class Mixture(Components):
         self.concentration: Any = known_number("concentration", concentration)
 
     def bind(self, mdp: MDP | None, evidence: dict[str, Evidence]) -> Self:
+        for name in [name for name, piece in evidence.items() if piece.walled][:1]:
+            raise ValueError(
+                f"A mixture cannot take the hard constraints of {name!r}, which would bind every "
+                "component. Give them a finite `violation`, or use Hierarchical."
+            )
         bound = copy(self)
         bound.owners = Owners(evidence, self.by)
         return bound
