@@ -119,7 +119,7 @@ class MDP:
 
     @property
     def choosable(self) -> NDArray[np.bool_]:
-        """Boolean ``[state, action]``: available, and not in a terminal state."""
+        """Marks the ``[state, action]`` pairs that are available, and not in a terminal state."""
         return self.available & ~self.terminal[:, None]
 
     @property

@@ -12,7 +12,8 @@ extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc, include_patterns = "README", ["README.md", "docs/*.md", "notebooks/*.ipynb"]
 html_theme, html_title, default_role = "furo", project, "literal"
 myst_heading_anchors, nb_execution_mode = 2, "off"
-autodoc_typehints, autodoc_member_order, napoleon_use_ivar = "none", "bysource", True
+autodoc_typehints, autodoc_member_order = "none", "bysource"
+napoleon_use_ivar, napoleon_attr_annotations = True, False
 
 #: The reference's sections, each with the modules whose top-level names it holds.
 SECTIONS = {
