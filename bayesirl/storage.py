@@ -60,6 +60,11 @@ def checked_result(idata: Any) -> xr.DataTree:
     return idata
 
 
+def pieces_of(idata: xr.DataTree) -> dict[str, Any]:
+    """Return the saved evidence by name."""
+    return dict(idata["evidence"].children) if "evidence" in checked_result(idata) else {}
+
+
 def constant(idata: xr.DataTree, name: str) -> Any:
     """Return one of the reward's known arrays, or None. With "features", it is linear in them."""
     return idata["constant_data"].get(name) if "constant_data" in idata else None

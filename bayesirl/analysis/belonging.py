@@ -8,7 +8,6 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from bayesirl.analysis.draws import spread_out
-from bayesirl.analysis.restore import pieces_of
 from bayesirl.analysis.scoring import model_for
 from bayesirl.demonstrations import Demonstrations
 from bayesirl.inference.labels.alignment import hidden_chances
@@ -16,7 +15,7 @@ from bayesirl.inference.pointwise import points_of
 from bayesirl.inference.target import Target
 from bayesirl.model import Model
 from bayesirl.several import Mixture
-from bayesirl.storage import checked_result
+from bayesirl.storage import checked_result, pieces_of
 from bayesirl.visits import saved_episodes
 
 

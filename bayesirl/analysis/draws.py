@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from bayesirl.checks import whole_number
-from bayesirl.storage import checked_result, constant
+from bayesirl.storage import checked_result, constant, pieces_of
 
 
 def reward_draws(idata: xr.DataTree) -> xr.DataArray:
@@ -45,8 +45,7 @@ def entry_names(draws: Any) -> list[str]:
 
 def saved_evidence(idata: xr.DataTree, holding: str, maker: str) -> Any:
     """Return the first saved evidence that has this array, which `maker` leaves."""
-    pieces = idata["evidence"].children.values() if "evidence" in checked_result(idata) else ()
-    for piece in pieces:
+    for piece in pieces_of(idata).values():
         if holding in piece:
             return piece
     raise ValueError(f"This needs a fit of {maker}, which this result is not.")

@@ -36,7 +36,7 @@ from bayesirl.rewards import (
     StateReward,
     TransitionReward,
 )
-from bayesirl.storage import checked_result, constant, mdp_from_dataset, read_json
+from bayesirl.storage import checked_result, constant, mdp_from_dataset, pieces_of, read_json
 from bayesirl.visits import saved_episodes
 
 AGENTS = ("Boltzmann", "SoftOptimal", "MaxEnt")
@@ -76,11 +76,6 @@ class Restored(Model):
     def unknowns(self) -> tuple[Draw, dict[str, Any]]:
         sites = {k: numpyro.sample(k, Flat().expand(v).to_event()) for k, v in self.shapes.items()}
         return self.reward.drawn(sites), sites
-
-
-def pieces_of(idata: xr.DataTree) -> dict[str, Any]:
-    """Return the saved evidence by name."""
-    return dict(idata["evidence"].children) if "evidence" in checked_result(idata) else {}
 
 
 def world_of(saved: Any) -> MDP:

@@ -7,7 +7,7 @@ import xarray as xr
 
 from bayesirl.analysis.draws import reward_draws, single
 from bayesirl.checks import number_or_prior
-from bayesirl.storage import checked_result, constant, mdp_from_dataset, read_json
+from bayesirl.storage import checked_result, constant, mdp_from_dataset, pieces_of, read_json
 from bayesirl.visits import (
     Vectors,
     as_episodes,
@@ -73,7 +73,7 @@ def return_draws(
 
 def judgement(idata: xr.DataTree, name: str | None) -> Any:
     """Return the saved evidence of this name, or the only one that judges whole episodes."""
-    pieces: Any = idata["evidence"].children if "evidence" in idata else {}
+    pieces = pieces_of(idata)
     judged = [k for k, piece in pieces.items() if "judgement" in read_json(piece, "settings")]
     if name is None and len(judged) == 1:
         name = judged[0]

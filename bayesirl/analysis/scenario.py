@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from bayesirl.agents import Agent
 from bayesirl.analysis.draws import flat_draws, reward_draws, single, spread_out
-from bayesirl.analysis.restore import agent_of, pieces_of, world_of
+from bayesirl.analysis.restore import agent_of, world_of
 from bayesirl.checks import coordinate
 from bayesirl.compiler import unshared
 from bayesirl.evidence import Planner, Scene
@@ -23,7 +23,7 @@ from bayesirl.mdp import MDP
 from bayesirl.planning import Backup, Follow, Payoff, Solution, pose
 from bayesirl.planning.flows import Flows, flows
 from bayesirl.planning.payoff import known_reward
-from bayesirl.storage import checked_result, constant, read_json
+from bayesirl.storage import checked_result, constant, pieces_of, read_json
 
 BATCH, BATCH_ENTRIES = 100, 2_000_000
 

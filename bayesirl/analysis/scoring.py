@@ -10,12 +10,12 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from bayesirl.analysis.draws import spread_out
-from bayesirl.analysis.restore import Restored, evidence_of, pieces_of
+from bayesirl.analysis.restore import Restored, evidence_of
 from bayesirl.demonstrations import Demonstrations
 from bayesirl.evidence import Evidence
 from bayesirl.inference.pointwise import pointwise_under
 from bayesirl.model import Model
-from bayesirl.storage import read_json
+from bayesirl.storage import pieces_of, read_json
 
 ACTIONS = ("Choices", "RobustChoices", "Leveraged")  # which all give the chance of the actions
 #: Saved arrays that are assumptions or findings, not data.

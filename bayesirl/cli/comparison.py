@@ -15,7 +15,7 @@ from bayesirl.evidence import Choices
 from bayesirl.inference import ConvergenceWarning, fit
 from bayesirl.model import Model
 from bayesirl.planning import plan, simulate
-from bayesirl.storage import constant, read_json
+from bayesirl.storage import constant, pieces_of, read_json
 
 WORLDS: dict[str, Callable[[int, int], worlds.Task]] = {
     "objectworld": lambda size, seed: worlds.objectworld(size, seed=seed),
@@ -119,7 +119,7 @@ def _measure(name: str, given: _Given, held_out: Demonstrations, other: Any) -> 
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             idata = fit(model := RECIPES[name](given), "map", progress=False)
         row = {"seconds": time.perf_counter() - began, "warned": bool(read_json(idata, "problems"))}
-        pooled = any("mixed_policy" in piece for piece in idata["evidence"].children.values())
+        pooled = any("mixed_policy" in piece for piece in pieces_of(idata).values())
         policy = np.asarray(mixed_policy(idata) if pooled else best_policy(idata))
         reward, predicted = reward_draws(idata).values[0, 0], None
         row["reward_distance"] = metrics.reward_distance(mdp, truth, reward)

@@ -168,9 +168,8 @@ class Table:
         if needed and not at:
             raise ValueError(
                 f"{self.name} has no column {header!r}; its columns are {present!r:.300}. Say "
-                "which "
-                f"to use with columns={ {name: '...'} }, or --columns {name}=... on the command "
-                "line."
+                f"which to use with columns={ {name: '...'} }, or --columns {name}=... on the "
+                "command line."
             )
         return at[0] if at else -1
 

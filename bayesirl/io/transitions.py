@@ -88,9 +88,7 @@ def read_mdp(
         raise ValueError(
             f"{table.name} has no row for state {states[state]!r}, action {actions[action]!r}. "
             "Add its moves; or pass missing='unavailable' (--missing unavailable) if such "
-            "actions are "
-            "impossible; or put "
-            "the state in `terminal` if it ends the episode."
+            "actions are impossible; or put the state in `terminal` if it ends the episode."
         )
     return MDP(
         transitions,

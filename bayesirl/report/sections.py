@@ -11,9 +11,8 @@ import xarray as xr
 from bayesirl import analysis, plots
 from bayesirl.analysis.draws import components_in_use, several_axis
 from bayesirl.analysis.informed import directions_note
-from bayesirl.analysis.restore import pieces_of
 from bayesirl.model import Model
-from bayesirl.storage import read_json
+from bayesirl.storage import pieces_of, read_json
 
 MOST_ROWS, MOST_STATES, MOST_REWARDS = 30, 40, 4
 SIMULATED_ROWS = 20_000_000  # in all, beyond which fewer data sets are simulated
@@ -79,9 +78,8 @@ def coverage(context: Context) -> Iterator[Any]:
         possible, visits = world["available"].values & going[:, None], counts.sum(axis=1)
         yield (
             f"{name}: {counts.sum():,} decisions in {saved.sizes['episode']:,} episodes. They "
-            "reach "
-            f"{np.count_nonzero(visits):,} of the {going.sum():,} states in which one can choose, "
-            f"and {np.count_nonzero(counts):,} of the {possible.sum():,} possible choices. "
+            f"reach {np.count_nonzero(visits):,} of the {going.sum():,} states in which one can "
+            f"choose, and {np.count_nonzero(counts):,} of the {possible.sum():,} possible choices. "
             f"{np.count_nonzero(visits[going] < 5):,} states have fewer than 5 decisions."
         )
         shares = {"decisions": counts.sum(axis=0), "share": counts.sum(axis=0) / counts.sum()}
@@ -153,8 +151,7 @@ def predictive(context: Context) -> Iterator[Any]:
     simulated = analysis.predictive(context.idata, model=context.model, draws=draws)
     yield (
         f"The data were simulated {draws} times from the fit. If the model suits them, about "
-        "nine in ten "
-        "observations fall within their bars."
+        "nine in ten observations fall within their bars."
     )
     yield _figure(plots.plot_predictive(simulated)), "The data against simulations"
 

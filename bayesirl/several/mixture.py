@@ -24,6 +24,12 @@ from bayesirl.planning.simulate import Follower
 from bayesirl.rewards import Draw, Reward
 from bayesirl.several.base import Components, Evaluate
 from bayesirl.several.owners import By, Owners, checked_by
+from bayesirl.several.simplex import (
+    break_sticks,
+    log_dirichlet,
+    simplex_coordinates,
+    stick_odds,
+)
 from bayesirl.sites import describe
 
 LEFT_OVER = 1e-4  # the prior share beyond the default truncation
@@ -202,26 +208,26 @@ class DPMixture(Mixture):
         drawn = log_dirichlet(np.append(sizes[sizes > 0], [concentration] * bool(len(empty))), rng)
         found[sizes > 0] = drawn[: np.count_nonzero(sizes)]
         if len(empty):
-            found[empty] = drawn[-1] + _broken(
+            found[empty] = drawn[-1] + break_sticks(
                 rng.exponential(1 / concentration, len(empty) - 1), np
             )
         return found
 
     def coordinates(self, log_shares: NDArray[np.float64]) -> NDArray[np.float64]:
-        odds = _stick_odds(log_shares)
+        odds = stick_odds(log_shares)
         return np.where(odds < -30, odds, np.log(np.logaddexp(0, np.maximum(odds, -30))))
 
     def restore(self, posterior: Any) -> Mapping[str, Any]:
         components = super().restore(posterior)
         log_shares = np.log(np.maximum(posterior["shares"].values, 1e-300))
-        return {**components, "sticks": np.logaddexp(0, _stick_odds(log_shares))}
+        return {**components, "sticks": np.logaddexp(0, stick_odds(log_shares))}
 
     def _log_shares(self) -> Array:
         rate = self.concentration
         rate = rate if isinstance(rate, float) else numpyro.sample("concentration", rate)
         # −log(1 − v) for v ~ Beta(1, rate). In these terms tiny shares keep all their digits.
         prior = dist.Exponential(rate).expand([len(self.members) - 1]).to_event(1)
-        log_shares = _broken(numpyro.sample("sticks", prior), jnp)
+        log_shares = break_sticks(numpyro.sample("sticks", prior), jnp)
         numpyro.deterministic("shares", jnp.exp(log_shares))
         return log_shares
 
@@ -230,36 +236,3 @@ class DPMixture(Mixture):
             return [f"shares ~ StickBreaking({self.concentration:g})"]
         prior = f"concentration ~ {describe(self.concentration)}"
         return [prior, "shares ~ StickBreaking(concentration)"]
-
-
-def log_gamma(shapes: Any, rng: np.random.Generator) -> Any:
-    """Draw the logarithms of Gamma variables, which may themselves be too small to hold."""
-    return np.log(rng.gamma(shapes + 1)) - rng.exponential(size=np.shape(shapes)) / shapes
-
-
-def log_dirichlet(shapes: NDArray[Any], rng: np.random.Generator) -> NDArray[np.float64]:
-    """Draw the logarithm of a Dirichlet vector."""
-    masses = log_gamma(shapes, rng)
-    return masses - np.logaddexp.reduce(masses)
-
-
-def simplex_coordinates(log_shares: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Invert NumPyro's transform to the simplex, along the last axis."""
-    return _stick_odds(log_shares) + np.log(np.arange(log_shares.shape[-1] - 1, 0, -1))
-
-
-def simplex_log_shares(coordinates: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Undo `simplex_coordinates`, for one vector."""
-    odds = coordinates - np.log(np.arange(len(coordinates), 0, -1))
-    return _broken(np.logaddexp(0, odds), np)
-
-
-def _broken(sticks: Any, xp: Any) -> Any:
-    """Return log shares, of which each takes 1 − exp(−stick) of what is left, and the last all."""
-    return xp.append(xp.log(-xp.expm1(-sticks)), 0) - xp.append(0, sticks.cumsum())
-
-
-def _stick_odds(log_shares: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return the log odds of each share against all later ones."""
-    left = np.logaddexp.accumulate(log_shares[..., ::-1], axis=-1)[..., ::-1]
-    return log_shares[..., :-1] - left[..., 1:]

@@ -21,8 +21,8 @@ from bayesirl.mdp import MDP
 from bayesirl.planning.simulate import Follower
 from bayesirl.rewards import Draw, Reward
 from bayesirl.several.base import Components, Evaluate
-from bayesirl.several.mixture import simplex_coordinates, simplex_log_shares
 from bayesirl.several.owners import Units
+from bayesirl.several.simplex import simplex_coordinates, simplex_log_shares
 
 
 class Switching(Components):

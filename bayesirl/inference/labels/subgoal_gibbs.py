@@ -19,7 +19,7 @@ from bayesirl.inference.labels.shared import Walk
 from bayesirl.inference.labels.trades import trade_shares
 from bayesirl.inference.program import Program, call
 from bayesirl.inference.target import Target, Values, Vector
-from bayesirl.several.mixture import log_dirichlet, log_gamma
+from bayesirl.several.simplex import log_dirichlet, log_gamma
 from bayesirl.several.subgoals import leaders
 
 
