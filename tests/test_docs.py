@@ -12,6 +12,8 @@ import pytest
 from manual import PAGES, blocks_of, links_of
 from problems import ROOT
 
+import bayesirl as birl
+
 NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
 
 
@@ -74,5 +76,6 @@ def test_a_notebook_is_stored_with_its_outputs_and_runs_without_warnings(
     check_outputs(notebook := nbformat.read(path, as_version=4))
     if any("birl.datasets" in cell.source for cell in notebook.cells):
         request.getfixturevalue("mirror")
+        birl.datasets.bus_engines()  # a first download is announced on stderr
     monkeypatch.delenv("MPLBACKEND")
     check_outputs(nbclient.execute(notebook, timeout=600))

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from problems import FEW_STEPS, TWO_STATES, tiny
 
 import bayesirl as birl
-from bayesirl.inference import outcome, result
+from bayesirl.inference import outcome, pointwise
 from bayesirl.storage import mdp_from_dataset
 
 WORLD = oracles.random_mdp(0, states=["a", "b", "c", "d", "e", ("x", 1)], actions=["é", "f", "g"])
@@ -80,7 +80,7 @@ def test_the_summary_agrees_with_arviz(idata):
 
 def test_large_derived_arrays_are_left_out_and_computed_on_demand(idata, monkeypatch):
     monkeypatch.setattr(outcome, "MOST_ENTRIES", 10_000)
-    monkeypatch.setattr(result, "MOST_ENTRIES", 10_000)
+    monkeypatch.setattr(pointwise, "MOST_ENTRIES", 10_000)
     lean = birl.fit(linear())
     assert "reward" not in lean["posterior"]
     assert "log_likelihood" not in lean
