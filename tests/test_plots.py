@@ -114,14 +114,14 @@ def test_a_map_puts_each_states_value_and_name_in_its_cell():
         birl.plot_map(mdp.replace(grid=None), [5, 6, 7])
 
 
-def test_a_cell_is_hatched_only_if_the_data_neither_narrowed_nor_moved_it():
-    mdp = birl.worlds.gridworld(["..."], discount=0.9)
+def test_a_cell_is_hatched_only_if_the_data_left_it_as_it_was():
+    mdp = birl.worlds.gridworld(["...."], discount=0.9)
     idata = birl.fit(birl.Model(mdp, birl.StateReward(dist.Normal(0, 1))))
-    idata["posterior"]["reward"] = idata["posterior"]["reward"] * [1, 1, 0.2] + [5, 0, 0]
+    idata["posterior"]["reward"] = idata["posterior"]["reward"] * [1, 1, 0.2, 2] + [5, 0, 0, 0]
     (hatched,) = [own for own in birl.plot_reward(idata)[1].collections if own.get_hatch()]
     assert [path.vertices[:4].mean(axis=0).tolist() for path in hatched.get_paths()] == [[1, 0]]
 
-    draws = idata["posterior"]["reward"].values.reshape(-1, 3)
+    draws = idata["posterior"]["reward"].values.reshape(-1, 4)
     ends = np.quantile(draws - draws.mean(axis=1, keepdims=True), [0.05, 0.95], axis=0)
     widths = birl.plot_reward(idata, scale="centred")[1].images[0].get_array()
     assert_allclose(widths, np.diff(ends, axis=0))

@@ -16,7 +16,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import expit, gammaln, log_expit, log_softmax, logsumexp, softmax
 
 import bayesirl as birl
-from bayesirl.inference.labels.trades import trade_shares
+from bayesirl.inference.labels import trades
 
 NORMAL = dist.Normal(0, 1)
 COIN = birl.MDP(np.ones((1, 2, 1)), discount=0.5)
@@ -305,16 +305,17 @@ def test_episodes_without_agents_are_newcomers_to_a_mixture_of_agents():
     assert_allclose(found, joint / joint.sum(axis=1, keepdims=True))
 
 
-@pytest.mark.parametrize("weight", [0.05, 2.0])
-def test_trades_alone_sample_the_shares_of_known_components(weight):
-    rng, repeats = np.random.default_rng(0), np.array([5, 3, 1])
+@pytest.mark.parametrize(("weight", "every"), [(0.1, 3), (2.0, 3), (2.0, 1)])
+def test_trades_alone_sample_the_shares_of_known_components(weight, every, monkeypatch):
+    monkeypatch.setattr(trades, "NUDGE_EVERY", every)  # fresh splits would hide a faulty nudge
+    rng, repeats = np.random.default_rng(0), np.array([15, 12, 6])
     fits = np.array([[0.6, 0.3, 0.1], [0.1, 0.5, 0.4], [0.3, 0.2, 0.5]])
-    prior = rng.dirichlet([weight] * 3, 400_000)
-    expected = softmax(np.log(prior @ fits.T) @ repeats) @ prior
+    prior, levels = rng.dirichlet([weight] * 3, 2_000_000), np.array([0.02, 0.2, 0.6])
+    expected = np.tensordot(softmax(np.log(prior @ fits.T) @ repeats), prior[..., None] > levels, 1)
     drawn = [np.log([1 / 3] * 3)]
-    for _ in range(4000):
-        drawn.append(trade_shares(drawn[-1], np.log(fits), repeats, weight, rng))
-    oracles.assert_rate(np.exp(drawn[1:]).reshape(4, -1, 3), expected)
+    for _ in range(8000):
+        drawn.append(trades.trade_shares(drawn[-1], np.log(fits), repeats, weight, rng))
+    oracles.assert_rate(np.exp(drawn[1:]).reshape(4, -1, 3, 1) > levels, expected)
 
 
 def test_hard_constraints_bind_only_their_own_task_of_a_hierarchy():

@@ -55,9 +55,10 @@ def hatch_untouched(
     unseen = np.asarray(masks.get(name, False))
     same = np.zeros(draws.shape[1], dtype=bool) | (unseen & (canvas.whose(idata) != "Prior"))
     if prior is not None:
-        # The data may move an interval far, and leave it as wide as it was.
+        # The data may also widen an interval, or move it and leave it as wide as it was.
         low, middle, high = np.quantile(prior, [0.16, 0.5, 0.84], axis=0)
-        same = width_ratio(draws, prior, interval_ends(prob)) > UNTOUCHED
+        ratio = width_ratio(draws, prior, interval_ends(prob))
+        same = (ratio > UNTOUCHED) & (ratio < UNTOUCHED**-2)
         same &= np.abs(np.median(draws, axis=0) - middle) < (high - low) / 4
     if not same.any():
         return []

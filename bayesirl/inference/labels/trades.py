@@ -11,6 +11,7 @@ from bayesirl.compiler import compiled
 from bayesirl.inference.target import Vector
 
 TRADES = 300  # in one call
+NUDGE_EVERY = 3  # of them
 LARGEST_CHANGE = 18.0  # of one term's log, either way; beyond it rounding would matter
 
 
@@ -22,7 +23,13 @@ def trade_shares(
     # Half of the proposals are like the prior, under which one of the two takes nearly all.
     anew = np.where(luck[3] < 0.5, rng.laplace(0, 1 / weight, TRADES), rng.logistic(0, 2, TRADES))
     nudges = rng.normal(size=TRADES) * np.exp(rng.uniform(-3, 0.7, TRADES))
-    noise = (*luck[:3], rng.integers(count, size=TRADES), anew, nudges, np.arange(TRADES) % 3 == 0)
+    noise = (
+        *luck[:3],
+        rng.integers(count, size=TRADES),
+        anew,
+        nudges,
+        np.arange(TRADES) % NUDGE_EVERY == 0,
+    )
     return np.asarray(_trade(log_shares, terms, repeats, weight, noise))
 
 
