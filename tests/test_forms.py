@@ -332,3 +332,9 @@ def test_a_name_for_an_existing_model_builds_it(name, part):
         MDP, DEMOS[:3], *((X, ONE[name]) if name in ONE else ())
     )
     assert part in repr(model)
+
+
+def test_the_horseshoe_does_not_hide_the_noise_of_scores():
+    scores = birl.Scores([[1, 0], [0, 1], [1, 1]], [1, 0, 2])
+    model = birl.Model(None, birl.LinearReward(None, priors.Horseshoe(), names=["a", "b"]), scores)
+    assert "noise" in birl.summary(birl.sample_prior(model, draws=20)).index

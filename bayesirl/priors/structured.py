@@ -33,12 +33,12 @@ def Horseshoe(scale: float = 0.1) -> Prior:
         # Normal × HalfCauchy is Cauchy × HalfNormal. Written so, and with the Cauchy as a sinh, the
         # data tie a large entry's coordinates along a line, not the curve on which NUTS diverges.
         signed = numpyro.sample("asinh_scale", dist.SoftLaplace(0, 1).expand(shape).to_event())
-        noise = numpyro.sample("noise", dist.HalfNormal().expand(shape).to_event())
+        size = numpyro.sample("half_normal", dist.HalfNormal().expand(shape).to_event())
         numpyro.deterministic("local_scale", jnp.abs(jnp.sinh(signed)))
-        return overall * jnp.sinh(signed) * noise
+        return overall * jnp.sinh(signed) * size
 
     # The product hides the pole from MAP.
-    vars(horseshoe).update(pole="local_scale", auxiliary=("asinh_scale", "noise"))
+    vars(horseshoe).update(pole="local_scale", auxiliary=("asinh_scale", "half_normal"))
     return horseshoe
 
 
