@@ -1,4 +1,4 @@
-"""Time every public feature at its defaults, on a small and a large input: docs/timings.md.
+"""Time fits, functions and commands, on a small and a large input: docs/timings.md.
 
 Each fit and each command gets a fresh process, so it pays for its own compilation. The functions of
 a result share one process for each size.

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import nbclient
 import nbformat
 import pytest
@@ -26,7 +25,6 @@ def test_a_pages_python_runs_without_warnings(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     exec("\n".join(blocks_of(page, "python")), names)
-    plt.close("all")
     assert "birl" in names
 
 
@@ -53,6 +51,11 @@ def test_no_block_is_in_a_language_that_goes_unrun(page):
     assert blocks_of(page, r"\w*") == blocks_of(page, "(?:python|sh)")
 
 
+@pytest.mark.parametrize("page", PAGES)
+def test_a_pages_links_lead_somewhere(page):
+    assert [link for link in links_of(page) if not (PAGES[page].parent / link).exists()] == []
+
+
 def test_the_readme_leads_to_every_page_and_notebook():
     linked = {ROOT / link for link in links_of("README.md")}
     assert {*PAGES.values(), *NOTEBOOKS} - linked == {ROOT / "README.md"}
@@ -64,6 +67,7 @@ def check_outputs(notebook):
     assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
     assert any("image/png" in output.get("data", {}) for output in outputs)
     assert [o for o in outputs if o.output_type == "error" or o.get("name") == "stderr"] == []
+    assert not any("ConvergenceWarning" in output.get("text", "") for output in outputs)
 
 
 @pytest.mark.filterwarnings(
@@ -78,4 +82,4 @@ def test_a_notebook_is_stored_with_its_outputs_and_runs_without_warnings(
         request.getfixturevalue("mirror")
         birl.datasets.bus_engines()  # a first download is announced on stderr
     monkeypatch.delenv("MPLBACKEND")
-    check_outputs(nbclient.execute(notebook, timeout=600))
+    check_outputs(nbclient.execute(notebook, timeout=300))

@@ -184,6 +184,14 @@ def test_the_horseshoe_is_its_scale_mixture():
     )
 
 
+def test_each_horseshoe_entry_is_normal_given_a_half_cauchy_scale():
+    model = birl.Model(MDP, birl.StateReward(priors.Horseshoe()))
+    drawn = birl.sample_prior(model, draws=5000)["posterior"]
+    noise = drawn["reward"] / drawn["local_scale"] / drawn["global_scale"]
+    assert stats.kstest(drawn["local_scale"].values.ravel(), stats.halfcauchy.cdf).pvalue > 1e-3
+    assert stats.kstest(noise.values.ravel(), stats.norm.cdf).pvalue > 1e-3
+
+
 def test_the_horseshoe_has_no_mode():
     with pytest.raises(ValueError, match=r"'local_scale'.*jacobian=True"):
         birl.fit(birl.Model(MDP, birl.StateReward(priors.Horseshoe()), CHOICES), "map")

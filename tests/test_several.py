@@ -195,7 +195,7 @@ def test_subgoals_match_enumeration_of_partitions_with_an_inferred_rationality()
 
 def test_spatial_subgoals_match_enumeration_of_links():
     reward = birl.SpatialSubgoals(reach=1.5, concentration=0.4)
-    idata = birl.fit(birl.Model(LINE, reward, birl.Choices(STEPS, birl.Boltzmann(2))))
+    idata = birl.fit(birl.Model(LINE, reward, birl.Choices(STEPS, birl.Boltzmann(2))), draws=15_000)
     fits = log_policy(LINE, np.eye(4), 2)[:, STATES, ACTIONS]
     nearness = np.exp(-np.abs(np.arange(4)[:, None] - np.arange(4)) / 1.5) - 0.6 * np.eye(4)
     weights, goals = [], []

@@ -15,6 +15,7 @@ from scipy.special import logsumexp, softmax
 from bayesirl.compiler import compiled
 from bayesirl.evidence import Planner
 from bayesirl.inference.kernel import History, Kernel, Leg
+from bayesirl.inference.labels.picking import pick
 from bayesirl.inference.labels.shared import Walk
 from bayesirl.inference.labels.trades import trade_shares
 from bayesirl.inference.program import Program, call
@@ -171,15 +172,11 @@ def _relink(links: Array, goal: Array, fits: Array, log_links: Array, luck: Arra
             lambda rest: rest[0].any(), add_row, (cut_off & seen, jnp.zeros_like(fits[0]))
         )
         alone = jax.nn.logsumexp(fit) - jnp.log(len(fit))
-        link = _pick(log_links[state] + jnp.where(cut_off, alone, fit[goal]), luck[state, 0])
-        new = jnp.where(cut_off[link], _pick(fit, luck[state, 1]), goal[link])
+        scores = log_links[state] + jnp.where(cut_off, alone, fit[goal])
+        link = pick(jax.nn.softmax(scores), luck[state, 0])
+        new = jnp.where(cut_off[link], pick(jax.nn.softmax(fit), luck[state, 1]), goal[link])
         return links.at[state].set(link), jnp.where(cut_off, new, goal)
 
     seen = fits.any(axis=1)
     links, goal = jax.lax.fori_loop(0, len(links), relink, (links, goal))
     return links, goal, leaders(links)
-
-
-def _pick(log_weights: Array, luck: Array) -> Array:
-    ladder = jnp.cumsum(jnp.exp(log_weights - log_weights.max()))
-    return (ladder[:-1] < luck * ladder[-1]).sum()

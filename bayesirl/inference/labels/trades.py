@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from bayesirl.compiler import compiled
+from bayesirl.inference.labels.picking import pick
 from bayesirl.inference.target import Vector
 
 TRADES = 300  # in one call
@@ -42,8 +43,7 @@ def _trade(log_shares: Array, terms: Array, repeats: Array, weight: Array, noise
     def trade(state: tuple[Array, Array, Array], own: Any) -> Any:
         """Pick one by its share, and either nudge another such or split anew with any other."""
         (log_shares, shares, mixed), (first, second, luck, anyone, anew, nudge, local) = state, own
-        ladder = jnp.cumsum(shares)
-        one, other = (ladder[:-1, None] < jnp.stack([first, second]) * ladder[-1]).sum(axis=0)
+        one, other = pick(shares, jnp.stack([first, second]))
         pair = jnp.stack([one, jnp.where(local, other, anyone)])
         before = log_shares[pair]
         split = jnp.where(local, before[0] - before[1] + nudge, anew)
