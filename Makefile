@@ -1,15 +1,26 @@
-# Every target sets up what it needs. For another Python: make test PYTHON=python3.12 VENV=.venv312
-PYTHON ?= python3
+# Every target sets up what it needs. uv picks the interpreter that .python-version names.
 VENV ?= .venv
 BIN := $(VENV)/bin
+UV ?= $(or $(shell command -v uv),.uv/bin/uv)
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
-.PHONY: demo test lint docs notebooks benchmark
+# Python then compiles just the modules that are imported, and each only once.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test test-slow test-install lint docs notebooks benchmark
 
 demo: $(VENV)/.package
 	$(BIN)/bayesirl demo
 
+# Most of these tests' time is compilation, so they skip its optimiser. The slow ones do not.
 test: $(VENV)/.tools
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
+	XLA_FLAGS=--xla_backend_optimization_level=0 $(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.tools
+	$(PYTEST) -m slow
+
+test-install: | $(UV)
+	bash tests/install.sh $(abspath $(UV))
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -27,14 +38,17 @@ notebooks: $(VENV)/.tools
 benchmark: $(VENV)/.package
 	$(BIN)/python benchmarks/run.py $(CASES)
 
-$(BIN)/uv:
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet uv
+.uv/bin/uv:
+	python3 -m venv .uv
+	.uv/bin/python -m pip install --quiet uv
 
-$(VENV)/.package: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -e .
+$(VENV)/pyvenv.cfg: | $(UV)
+	$(UV) venv --quiet $(VENV)
+
+$(VENV)/.package: pyproject.toml | $(VENV)/pyvenv.cfg $(UV)
+	$(UV) pip install --quiet --python $(BIN)/python -e .
 	touch $@
 
-$(VENV)/.tools: pyproject.toml | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -e '.[dev]'
+$(VENV)/.tools: pyproject.toml | $(VENV)/pyvenv.cfg $(UV)
+	$(UV) pip install --quiet --python $(BIN)/python -e '.[dev]'
 	touch $@

@@ -1,13 +1,16 @@
+import gc
 import os
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
+import jax
 import matplotlib.pyplot as plt
 import pytest
 from hypothesis import settings
 from manual import blocks_of
+from threadpoolctl import threadpool_limits
 
 from bayesirl.compiler import make_room
 
@@ -15,6 +18,41 @@ os.environ["MPLBACKEND"] = "Agg"  # for other processes
 plt.switch_backend("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
+
+CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+
+
+def pytest_configure(config):
+    """Share compiled code among workers, their subprocesses and later runs; give each a core."""
+    if hasattr(config, "cache"):
+        shared = {
+            "jax_compilation_cache_dir": str(config.cache.mkdir("jax")),
+            "jax_persistent_cache_min_compile_time_secs": 0.2,
+        }
+        for name, value in shared.items():
+            jax.config.update(name, value)
+            os.environ[name.upper()] = str(value)
+    # Threads that wait for each other on busy cores waste a fifth of the time.
+    worker = getattr(config, "workerinput", None)
+    if worker and CORES and worker["workercount"] >= len(CORES):
+        os.sched_setaffinity(0, {CORES[int(worker["workerid"][2:]) % len(CORES)]})
+        threadpool_limits(1)
+
+
+def pytest_collection_finish():
+    gc.set_threshold(50_000)  # tracing makes many objects, and collections walk every library
+
+
+@pytest.fixture
+def all_cores():
+    """Lift this worker's restriction to one core."""
+    own = os.sched_getaffinity(0) if CORES else None
+    with threadpool_limits(2):
+        if own:
+            os.sched_setaffinity(0, CORES)
+        yield
+        if own:
+            os.sched_setaffinity(0, own)
 
 
 @pytest.fixture(autouse=True)
@@ -76,6 +114,7 @@ def mirror(data, tmp_path_factory, monkeypatch):
         thread.start()
         monkeypatch.setenv("BAYESIRL_DATA_URL", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("BAYESIRL_DATA_DIR", str(state.cache))
+        monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         yield state
         server.shutdown()

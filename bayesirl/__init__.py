@@ -1,7 +1,11 @@
 """Bayesian inverse reinforcement learning on NumPyro, JAX and ArviZ."""
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+with warnings.catch_warnings():  # it adds a warning filter, and importing must change none
+    import scipy.sparse  # noqa: F401
 
 from bayesirl import priors, worlds
 from bayesirl.agents import Agent, Boltzmann, MaxEnt, SoftOptimal

@@ -1,12 +1,13 @@
 """Checks on users' arguments that several layers share."""
 
-from collections.abc import Hashable, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from numpyro.distributions import Distribution
+
+from bayesirl.labels import Labelled, Labels, distinct_labels
 
 MOST_PAIRS = 100_000_000  # of a state and an action
 
@@ -77,46 +78,43 @@ def finite_array(name: str, values: ArrayLike) -> NDArray[np.float64]:
     return frozen(array)
 
 
-def feature_table(features: ArrayLike, *, allow_empty: bool = False) -> NDArray[np.float64]:
-    """Return a read-only ``[state, feature]`` or ``[state, action, feature]`` array."""
-    table = finite_array("features", features)
+def feature_table(features: Any, *, allow_empty: bool = False) -> Labelled:
+    """Return read-only ``[state, feature]`` or ``[state, action, feature]`` values, and labels."""
+    given = Labelled.of(features, float)
+    given = given.arranged([*("state", "action")[: len(given.axes) - 1], "feature"])
+    table = finite_array("features", given.values)
     if table.ndim not in (2, 3) or not (allow_empty or table.size):
         raise ValueError(
             f"features has shape {table.shape}. It must be [state, feature] or "
             "[state, action, feature]; for a single feature, use features[..., None]."
         )
-    return table
+    return Labelled(table, given.axes)
+
+
+def named_features(
+    features: Any, names: Any, *, allow_empty: bool = False
+) -> tuple[Labelled, Labels]:
+    """Return a `feature_table` and its names. `names` reorders its own, or else replaces them."""
+    table = feature_table(features, allow_empty=allow_empty)
+    own = table.axes[-1]
+    names = distinct_labels("names", own.labels if names is None else names, table.values.shape[-1])
+    return features_in(table, feature=names) if {*names} == {
+        *(own.labels or ())
+    } and not own.counter else table, names
+
+
+def features_in(table: Labelled, **wanted: Labels | None) -> Labelled:
+    """Put a `feature_table` in the order of the `wanted` ``state``, ``action`` and ``feature``."""
+    axes = [*("state", "action")[: len(table.axes) - 1], "feature"]
+    found = table.matched("features", {axis: wanted.get(axis) for axis in axes})
+    frozen(found.values)
+    return found
 
 
 def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """Make an array read-only, so that what was checked stays true."""
     array.setflags(write=False)
     return array
-
-
-def distinct_labels(name: str, labels: Any, count: int) -> range | tuple[Any, ...]:
-    """Return `count` distinct labels, which default to 0, 1, 2, ..."""
-    if labels is None:
-        return range(count)
-    if not isinstance(labels, range):
-        labels = tuple(x.item() if isinstance(x, np.generic) else x for x in labels)
-        seen: set[str] = set()
-        for label in labels:
-            # Results store labels as text, where 1 and "1" would be one label.
-            if str(label) in seen:
-                raise ValueError(f"{name} lists {label!r} twice. Give each its own label.")
-            seen.add(str(label))
-    if len(labels) != count:
-        raise ValueError(f"{name} has {len(labels)} labels, but there are {count}. Give one each.")
-    return labels
-
-
-def coordinate(labels: Sequence[Hashable]) -> NDArray[Any]:
-    """Return labels as netCDF can hold them: all whole numbers, all floats, or else text."""
-    if isinstance(labels, range):
-        return np.arange(labels.start, labels.stop, labels.step)
-    plain = set(map(type, labels)) in ({int}, {float})
-    return np.array(labels if plain else [str(label) for label in labels])
 
 
 def kind_of(part: object) -> str:

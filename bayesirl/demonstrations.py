@@ -1,7 +1,5 @@
 """Episodes of observed behaviour."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bayesirl.checks import frozen
+from bayesirl.labels import aligned, text_array
 from bayesirl.mdp import MDP
 
 NO_ACTION = -1
 
-Indices = NDArray[np.int64]
-Episode = tuple[Indices, Indices | None]
+type Indices = NDArray[np.int64]
+type Episode = tuple[Indices, Indices | None]
 
 
 class StepError(ValueError):
@@ -102,10 +101,10 @@ class Demonstrations(Rows):
         agents: ArrayLike | None = None,
         ids: ArrayLike | None = None,
     ) -> None:
-        aligned = [_aligned(number, episode) for number, episode in enumerate(episodes)]
-        if not aligned:
+        padded = [_padded(number, episode) for number, episode in enumerate(episodes)]
+        if not padded:
             raise ValueError("There are no episodes. Give at least one (states, actions) pair.")
-        states, actions = zip(*aligned, strict=True)
+        states, actions = zip(*padded, strict=True)
         lengths = [len(listed) for listed in states]
         self._store(np.concatenate(states), np.concatenate(actions), lengths, agents, ids)
 
@@ -222,12 +221,15 @@ class Demonstrations(Rows):
         lengths = _indices("lengths", lengths)
         if not lengths.size or lengths.min() < 1:
             raise ValueError("There must be at least one episode, and a state in each.")
+        ids = _per_episode("ids", np.arange(len(lengths)) if ids is None else ids, len(lengths))
+        if agents is not None:
+            agents = _per_episode("agents", aligned("agents", agents, episode=ids), len(lengths))
         vars(self).update(
             states=frozen(_indices("states", states)),
             actions=frozen(_indices("actions", actions, least=NO_ACTION)),
             lengths=frozen(lengths),
-            agents=None if agents is None else _per_episode("agents", agents, len(lengths)),
-            ids=_per_episode("ids", np.arange(len(lengths)) if ids is None else ids, len(lengths)),
+            agents=agents,
+            ids=ids,
         )
         if not len(self.states) == len(self.actions) == lengths.sum():
             raise ValueError(
@@ -288,7 +290,7 @@ def _indices(name: str, values: Any, *, least: int = 0) -> Indices:
     return array.astype(np.int64)
 
 
-def _aligned(number: int, episode: Any) -> tuple[Indices, Indices]:
+def _padded(number: int, episode: Any) -> tuple[Indices, Indices]:
     """Return an episode's states, and its actions padded to the same length."""
     if isinstance(episode, Mapping) or not hasattr(episode, "__len__") or len(episode) != 2:
         raise ValueError(
@@ -310,7 +312,9 @@ def _aligned(number: int, episode: Any) -> tuple[Indices, Indices]:
 
 
 def _per_episode(name: str, values: Any, count: int) -> NDArray[Any]:
-    array = np.array(values)
+    has_text = isinstance(values, list | tuple) and any(isinstance(own, str) for own in values)
+    array = np.array(values, object if has_text else None)
     if array.shape != (count,):
         raise ValueError(f"{name} has shape {array.shape}. Give one for each of {count} episodes.")
-    return frozen(array.astype(str) if array.dtype == object else array)
+    as_text = array.dtype.kind not in "biufU"
+    return frozen(text_array(f"In {name}, the label", array) if as_text else array)

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from bayesirl.checks import known_number
 from bayesirl.demonstrations import Demonstrations
+from bayesirl.labels import aligned, axes_of, listed
 from bayesirl.mdp import MDP
 from bayesirl.planning.flows import Flows
 from bayesirl.planning.plan import flows_of, known_policy
@@ -60,10 +61,10 @@ def one_action_each(mdp: MDP, policy: Any) -> NDArray[np.int64]:
             f"policy has shape {np.shape(policy)}. Give one action for each of the {mdp.n_states} "
             "states, such as plan(...).policy.argmax(axis=1)."
         )
-    known: dict[Any, int] = {label: n for n, label in enumerate(mdp.actions)}
-    known |= {n: n for n in range(UNKNOWN, mdp.n_actions)}
+    taken = np.asarray(aligned("policy", policy, state=mdp.states), dtype=object)
+    known = _action_indices(mdp, set(taken[~mdp.terminal]), labelled=bool(axes_of(policy)))
     chosen = np.full(mdp.n_states, UNKNOWN)
-    for state, action in enumerate(np.asarray(policy, dtype=object).tolist()):
+    for state, action in enumerate(taken.tolist()):
         if mdp.terminal[state]:
             continue
         chosen[state] = index = known.get(action, UNKNOWN)
@@ -73,6 +74,20 @@ def one_action_each(mdp: MDP, policy: Any) -> NDArray[np.int64]:
                 "available there. Give an available action's index, or -1 if it is unknown."
             )
     return chosen
+
+
+def _action_indices(mdp: MDP, taken: set[Any], *, labelled: bool) -> dict[Any, int]:
+    """Say what a policy's entries mean. Numbers are indices, unless only labels fit them all."""
+    by_label = {UNKNOWN: UNKNOWN} | {label: n for n, label in enumerate(mdp.actions)}
+    by_index = {n: n for n in range(UNKNOWN, mdp.n_actions)}
+    if not taken <= by_index.keys():
+        return by_index | by_label if taken <= by_label.keys() else by_label | by_index
+    if labelled and taken <= by_label.keys() and any(by_label[n] != n for n in taken):
+        raise ValueError(
+            f"The policy's numbers may be the actions' labels, {listed(mdp.actions)}, or their "
+            "indices. Give [state, action] probabilities, or a plain array of indices."
+        )
+    return by_index
 
 
 def expert_flows(mdp: MDP, expert: Any) -> tuple[Flows, NDArray[np.float64]]:

@@ -1,7 +1,5 @@
 """A finite Markov decision process without its reward."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -11,14 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from numpyro.distributions import Distribution
 from scipy import sparse
 
-from bayesirl.checks import (
-    check_size,
-    distinct_labels,
-    finite_array,
-    frozen,
-    number_or_prior,
-    whole_number,
-)
+from bayesirl.checks import check_size, finite_array, frozen, number_or_prior, whole_number
+from bayesirl.labels import Labelled, Labels, SortedNames, aligned, axes_of, distinct_labels
 
 SUM_TOLERANCE = 1e-6  # admits probabilities that were rounded to float32
 
@@ -44,7 +36,7 @@ class MDP:
     horizon
         The number of decisions in an episode, if that is limited.
     states, actions
-        Labels, which reach summaries and plots.
+        Labels, which reach summaries and plots, and by which labelled inputs are matched.
     grid
         For drawing maps: ``[row, column]`` state indices, with -1 for a wall.
     notes
@@ -82,15 +74,24 @@ class MDP:
         grid: ArrayLike | None = None,
         notes: Sequence[str] = (),
     ) -> None:
+        if len(axes_of(transitions)) == 3:
+            moves = Labelled.of(transitions).arranged(("state", "action", "next_state"))
+            states = moves.axes[0].labels if states is None else states
+            actions = moves.axes[1].labels if actions is None else actions
+            transitions = aligned(
+                "transitions", moves, state=states, action=actions, next_state=states
+            )
         matrix = _as_matrix(transitions)
         n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
+        states = distinct_labels("states", states, n_states)
+        actions = distinct_labels("actions", actions, n_actions)
         vars(self).update(
             discount=number_or_prior("discount", discount, high=1.0),
-            terminal=boolean_mask("terminal", terminal, (n_states,), default=False),
-            available=boolean_mask("available", available, (n_states, n_actions), default=True),
+            terminal=boolean_mask("terminal", terminal, False, state=states),
+            available=boolean_mask("available", available, True, state=states, action=actions),
             horizon=None if horizon is None else whole_number("horizon", horizon),
-            states=distinct_labels("states", states, n_states),
-            actions=distinct_labels("actions", actions, n_actions),
+            states=states,
+            actions=actions,
             grid=None if grid is None else _grid(grid, n_states),
             notes=(notes,) if isinstance(notes, str) else tuple(map(str, notes)),
         )
@@ -99,7 +100,7 @@ class MDP:
 
     @classmethod
     def from_gymnasium(cls, env: Any, *, discount: float | Distribution) -> MDP:
-        """Read a Gymnasium toy-text environment's ``P`` table, keeping its state numbers.
+        """Read a Gymnasium toy-text environment's ``P`` table, with its spaces' values as labels.
 
         Targets of terminated moves become terminal states, and the start distribution is copied.
         """
@@ -118,6 +119,11 @@ class MDP:
         return len(self.actions)
 
     @property
+    def axes(self) -> dict[str, Labels]:
+        """The labels of ``state``, ``action`` and ``next_state``, to match labelled inputs to."""
+        return {"state": self.states, "action": self.actions, "next_state": self.states}
+
+    @property
     def choosable(self) -> NDArray[np.bool_]:
         """Marks the ``[state, action]`` pairs that are available, and not in a terminal state."""
         return self.available & ~self.terminal[:, None]
@@ -132,7 +138,10 @@ class MDP:
         return self.transitions.toarray().reshape(self.n_states, self.n_actions, self.n_states)
 
     def replace(self, **changes: Any) -> MDP:
-        """Return a copy with some of the constructor's arguments changed."""
+        """Return a copy with some of the constructor's arguments changed.
+
+        New `states` or `actions` rename the old ones, position by position.
+        """
         return MDP(**{field.name: getattr(self, field.name) for field in fields(self)} | changes)
 
     def locate(self, what: str, state: Any, *actions: Any) -> tuple[int, ...]:
@@ -217,7 +226,7 @@ class MDP:
     def _start(self, initial: ArrayLike | None) -> NDArray[np.float64]:
         if initial is None:
             return frozen(~self.terminal / np.sum(~self.terminal))
-        start = finite_array("initial", initial)
+        start = finite_array("initial", aligned("initial", initial, state=self.states))
         if start.shape != (self.n_states,):
             raise ValueError(
                 f"initial has shape {start.shape}. Give one probability for each of the "
@@ -232,7 +241,9 @@ class MDP:
 
 
 def _index(what: str, kind: str, given: Any, labels: Sequence[Hashable]) -> int:
-    for known in (labels, range(len(labels))):
+    # Among labels that are numbers, any other number is a mistake and no index.
+    by_index = not isinstance(labels, SortedNames) and not any(type(own) is int for own in labels)
+    for known in (labels, range(len(labels) * by_index)):
         if given in known:
             return known.index(given)
     raise ValueError(f"{what}: there is no {kind} {given!r}. They begin {list(labels[:8])}.")
@@ -269,13 +280,12 @@ def _as_matrix(transitions: Any) -> sparse.csr_array:
     return matrix
 
 
-def boolean_mask(
-    name: str, values: Any, shape: tuple[int, ...], *, default: bool
-) -> NDArray[np.bool_]:
-    """Return a read-only boolean mask of this shape, which is all `default` if not given."""
+def boolean_mask(name: str, values: Any, default: bool, **axes: Labels) -> NDArray[np.bool_]:
+    """Return a read-only boolean mask over these axes, which is all `default` if not given."""
+    shape = tuple(map(len, axes.values()))
     if values is None:
         return frozen(np.full(shape, default))
-    mask = np.asarray(values)
+    mask = np.asarray(aligned(name, values, **axes))
     if mask.shape != shape or not np.isin(mask, (0, 1)).all():
         raise ValueError(
             f"{name} must be a boolean mask of shape {shape}; got {mask.dtype} values of shape "

@@ -1,7 +1,5 @@
 """A generative story: a world, a reward drawn from a prior, and evidence."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from copy import copy
@@ -19,12 +17,14 @@ from numpyro.distributions import Distribution
 from bayesirl.compiler import unshared
 from bayesirl.evidence import Evidence, Planner, Scene
 from bayesirl.evidence.base import UNSEEN
+from bayesirl.labels import Labels, is_numbered, require_order
 from bayesirl.mdp import MDP
 from bayesirl.priors import Prior
 from bayesirl.rewards import Draw, Reward
 from bayesirl.several import Mixture, Several, Subgoals
 from bayesirl.several.base import Evaluate
 from bayesirl.sites import describe, survey
+from bayesirl.terminal import printable
 
 AXES = ("chain", "draw", "state", "action", "feature", "component", "agent")
 
@@ -64,10 +64,12 @@ class Model:
         _require("reward", reward, Reward, "a reward form, such as StateReward(prior)")
         for piece in evidence:
             _require("evidence", piece, Evidence, "evidence, such as Choices(demos, agent)")
-        self.mdp, self.reward, self._given = mdp, reward, (reward, *evidence)
+        self.mdp, self._given = mdp, (reward, *evidence)
+        form = reward.base if isinstance(reward, Several) else reward
         #: The form of one reward, where there are several.
-        self.form = reward = reward.base if isinstance(reward, Several) else reward
-        reward.labels(mdp)
+        self.form = form = _matched(form, mdp, evidence)
+        self.reward = reward.around(form) if isinstance(reward, Several) else form
+        reward = form
         if mdp is not None:
             mdp.check_reward_shape(reward.need_table(mdp))
             reward.check_world(mdp)
@@ -179,6 +181,9 @@ class Model:
             lines += [f"{name}: {header}{elsewhere}", *(f"  {line}" for line in rest)]
         return "\n  ".join(["Model" + (f" in {self.mdp}" if self.mdp else ""), *lines])
 
+    def __str__(self) -> str:
+        return printable(repr(self))
+
     def _rebuilt(self, *parts: Any) -> Model:
         other = Model(self.mdp, *parts)
         other.focus = self.focus
@@ -221,6 +226,20 @@ def named_copies(evidence: Mapping[str, Evidence]) -> list[Evidence]:
     for name, piece in zip(evidence, copies, strict=True):
         piece.name = name
     return copies
+
+
+def _matched(form: Reward, mdp: MDP | None, evidence: tuple[Evidence, ...]) -> Reward:
+    """Put a reward's labelled inputs in the order of the model's worlds, which must agree."""
+    known: dict[str, Labels | None] = {}
+    for world in filter(None, (mdp, *(piece.mdp for piece in evidence))):
+        for axis in {"state", "action"}.intersection(form.axes):
+            own, first = world.axes[axis], known.setdefault(axis, world.axes[axis])
+            require_order("The evidence's MDP", axis, own, first)
+    known["feature"] = next(filter(None, (piece.feature_names() for piece in evidence)), None)
+    form = form.matched(**known)
+    labels = form.labels(mdp)
+    unnamed = [axis for axis in form.axes if axis in labels and is_numbered(labels[axis])]
+    return form.with_matched_prior(labels | {k: known.get(k) or labels[k] for k in unnamed})
 
 
 def _require(name: str, value: Any, kind: Any, wanted: str) -> None:

@@ -13,7 +13,7 @@ from numpyro.primitives import Messenger
 
 from bayesirl.priors import Beta
 
-Site = dict[str, Any]
+type Site = dict[str, Any]
 
 TRACING = threading.RLock()  # NumPyro has one stack of handlers for all threads
 

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from bayesirl.checks import coordinate
+from bayesirl.labels import coordinate
 from bayesirl.mdp import MDP
 
 FORMAT = 1

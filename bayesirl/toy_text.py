@@ -1,12 +1,15 @@
 """Dynamics from the ``P`` table of a Gymnasium toy-text environment."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse import csgraph
+
+from bayesirl.labels import Labels
+from bayesirl.spaces import columns, labels_of
 
 
 def read_toy_text(env: Any) -> dict[str, Any]:
@@ -23,10 +26,12 @@ def read_toy_text(env: Any) -> dict[str, Any]:
     [False, True]
     """
     env = getattr(env, "unwrapped", env)
-    outcomes = _outcomes(env)
+    spaces = [getattr(env, f"{kind}_space", None) for kind in ("observation", "action")]
+    states, actions = (None if own is None else labels_of(own) for own in spaces)
+    outcomes = _outcomes(env, states, actions)
     state, action, target = outcomes[:, :3].astype(np.int64).T
     probability, ends = outcomes[:, 3], outcomes[:, 4] != 0
-    n_states, n_actions = len(env.P), action.max() + 1
+    n_states, n_actions = len(states or env.P), len(actions or range(action.max() + 1))
 
     terminal = np.isin(np.arange(n_states), target[ends])
     initial = getattr(env, "initial_state_distrib", None)
@@ -52,11 +57,23 @@ def read_toy_text(env: Any) -> dict[str, Any]:
         "terminal": terminal,
         "available": available,
         "initial": initial,
+        "states": states,
+        "actions": actions,
         "grid": _grid(env, n_states),
     }
 
 
-def _outcomes(env: Any) -> NDArray[np.float64]:
+def _indexer(labels: Labels | None, env: Any, kind: str) -> Callable[[Any], int]:
+    """Return the function from a value in the table to its index, or to -1."""
+    if labels is None:
+        return int
+    if isinstance(labels, range):
+        return lambda value: int(value) - labels.start if int(value) in labels else -1
+    space, place = getattr(env, f"{kind}_space"), {label: n for n, label in enumerate(labels)}
+    return lambda value: place.get(tuple(columns(space, value)[0].tolist()), -1)
+
+
+def _outcomes(env: Any, states: Labels | None, actions: Labels | None) -> NDArray[np.float64]:
     """Return one row ``(state, action, next_state, probability, terminated)`` per outcome."""
     if not isinstance(getattr(env, "P", None), Mapping | list | tuple):
         raise TypeError(
@@ -68,18 +85,25 @@ def _outcomes(env: Any) -> NDArray[np.float64]:
             "With fickle_passenger=True, Taxi makes moves that its table `P` does not list. "
             "Make the environment with fickle_passenger=False."
         )
-    rows = []
-    states = range(len(env.P))
+    rows, known = [], range(len(states or env.P))
+    state_of, action_of = _indexer(states, env, "observation"), _indexer(actions, env, "action")
     for state, moves in _numbered(env.P):
         for action, listed in _numbered(moves):
             for outcome in listed:
-                if len(outcome) != 4 or state not in states or int(outcome[1]) not in states:
+                move = (
+                    (state_of(state), action_of(action), state_of(outcome[1]))
+                    if len(outcome) == 4
+                    else (-1,) * 3
+                )
+                if move[0] not in known or move[1] < 0 or move[2] not in known:
+                    own = states or known
                     raise ValueError(
                         f"P[{state!r}][{action!r}] lists {outcome!r}. Give (probability, "
-                        f"next_state, reward, terminated), with states from 0 to {states[-1]}."
+                        f"next_state, reward, terminated), with states from {own[0]} to {own[-1]} "
+                        "and actions of the action space."
                     )
                 if outcome[0] != 0:
-                    rows.append((state, action, outcome[1], outcome[0], outcome[3]))
+                    rows.append((*move, outcome[0], outcome[3]))
     if not rows:
         raise ValueError(f"{type(env).__name__}'s table `P` lists no moves. Fill it in first.")
     return np.array(rows, dtype=np.float64)

@@ -1,8 +1,6 @@
 """What each episode collects of a reward, so that its return is a product with that reward."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -12,6 +10,7 @@ from scipy import sparse
 
 from bayesirl.checks import check_size, finite_array
 from bayesirl.demonstrations import Demonstrations, Rows
+from bayesirl.labels import Axis, Labelled, Labels, aligned, axes_of, coordinate, order_of
 from bayesirl.mdp import MDP
 
 
@@ -23,6 +22,14 @@ class Vectors(Rows):
     lengths: NDArray[np.int64]
     ids: NDArray[Any]
     agents: None = None
+    columns: Axis = Axis()  # noqa: RUF009 (it is frozen)
+
+    def ordered(self, features: Labels) -> Vectors:
+        """Put the columns in the order of a reward's `features`."""
+        order = order_of("the episodes' columns", "feature", self.columns, features)
+        if order is None:
+            return self
+        return replace(self, vectors=self.vectors[:, order], columns=Axis("feature", features))
 
     def arrays(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
         return super().arrays() | {"vectors": (("row", "feature"), self.vectors)}
@@ -39,7 +46,23 @@ def as_episodes(given: Any) -> Episodes:
         "Give Demonstrations(...), an [episode, feature] array, "
         "or a [step, feature] array for each episode."
     )
-    listed = list(given.to_numpy() if hasattr(given, "columns") else given)
+    rows = columns = Axis()
+    if len(axes_of(given)) > 1:
+        table = Labelled.of(given)
+        table = table.arranged(["episode", *["step"] * (len(table.axes) > 2), "feature"])
+        given, rows, columns = table.values, table.axes[0], table.axes[-1]
+    listed = list(given)
+    if named := next((axes[-1] for axes in map(axes_of, listed) if axes), None):
+        columns = named
+        listed = [
+            aligned(
+                f"episodes[{n}]",
+                one,
+                **{"step": None} if np.ndim(one) == 2 else {},
+                feature=named.labels,
+            )
+            for n, one in enumerate(listed)
+        ]
     if any(isinstance(one, tuple) and one and np.ndim(one[0]) for one in listed):
         raise TypeError(f"The episodes look like (states, actions) pairs. {wanted}")
     parts = [finite_array(f"episodes[{n}]", one) for n, one in enumerate(listed)]
@@ -51,7 +74,9 @@ def as_episodes(given: Any) -> Episodes:
             first = f", and episode 0 has {parts[0].shape}" if n else ""
             raise ValueError(f"Episode {n} has shape {part.shape}{first}. {wanted}")
     lengths = np.array([len(part) if part.ndim == 2 else 1 for part in parts])
-    return Vectors(np.vstack(parts), lengths, np.arange(len(parts)))
+    distinct = rows.labels is not None and len(set(map(str, rows.labels))) == len(parts)
+    ids = coordinate(rows.labels or ()) if distinct else np.arange(len(parts))
+    return Vectors(np.vstack(parts), lengths, ids, columns=columns)
 
 
 def saved_episodes(saved: Any) -> Episodes:

@@ -94,7 +94,7 @@ def assert_moments(draws, mean, sd, slack=0.002):
     ):
         error = array_stats.mcse(draws, method=name)
         assert np.all(error < 0.05 * sd), f"too few draws to judge the {name}"
-        if name == "sd":  # ArviZ 0.8 understates this error for antithetic chains, as NUTS's are
+        if name == "sd":  # a deviation's error follows the squares, which mix more slowly
             squares = (draws - draws.mean((1, 2), keepdims=True)) ** 2
             error = np.maximum(error, array_stats.mcse(squares, method="mean") / (2 * found))
         assert np.all(np.abs(found - expected) < 4.5 * error + slack * sd), (name, found, expected)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import numpyro.distributions as dist
+import pytest
 
 import bayesirl as birl
 
@@ -38,6 +39,12 @@ def valuewalk(data, size):
 def gallery(name):
     """The `build` function of a script in models/."""
     return runpy.run_path(str(ROOT / "models" / f"{name}.py"))["build"]
+
+
+def slow_after(count, cases):
+    """The cases of a long calibration, of which `make test` runs the first few."""
+    rest = (own if isinstance(own, tuple) else (own,) for own in [*cases][count:])
+    return [*[*cases][:count], *(pytest.param(*own, marks=pytest.mark.slow) for own in rest)]
 
 
 def point(idata, name="reward"):

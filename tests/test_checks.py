@@ -135,6 +135,7 @@ class TooSure(birl.Choices):
         return 3 * super().total(terms)
 
 
+@pytest.mark.slow
 def test_calibration_passes_a_right_likelihood_and_fails_a_wrong_one():
     right, wrong = (
         birl.Model(MDP, TABLE, kind(DEMOS[:6], SOFT)) for kind in (birl.Choices, TooSure)

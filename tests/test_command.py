@@ -5,17 +5,25 @@ import subprocess
 import sys
 import time
 from html.parser import HTMLParser
+from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
-import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import ROOT, point, tiny
+from oracles import visit_matrix
+from problems import ROOT, point, run_python, tiny
+from scipy import optimize, special
 
 import bayesirl as birl
 from bayesirl.cli import main
+from bayesirl.cli.folder import own_folder
+from bayesirl.inference.convergence import Worst
+from bayesirl.inference.kernel import UnsuitableError
+from bayesirl.inference.nuts import Nuts
+from bayesirl.inference.value_hmc import ValueHmc
 from bayesirl.inference.workers import Crew
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesirl.ConvergenceWarning")  # short runs
@@ -156,11 +164,12 @@ def test_a_script_is_a_model_and_its_names_are_no_formulas(folder, tmp_path):
         (["--prior", "flat"], "no posterior"),
         (["--agent", "boltzmann"], "rationality"),
         (["--agent", "none"], "no evidence"),
-        (["--discount", "2"], "discount must lie in"),
         (["--features", "absent.csv"], "no file absent.csv"),
         (["--columns", "step=day"], "no column 'day'"),
         (["--unseen", "stay"], "no effect"),
         (["--method", "map", "--draws", "9"], "no setting 'draws'"),
+        (["--agent", "none", "--ranks", "ranks.csv"], "no column 'episode'"),
+        (["--columns", "step=step", "--columns", "step=state"], "step twice"),
         (["--output", "steps.csv/inside"], "cannot write"),
     ],
 )
@@ -171,6 +180,88 @@ def test_bad_input_is_one_line_and_exit_code_2(more, message, capsys, tmp_path):
     assert not [*tmp_path.glob("ran"), *tmp_path.glob("*/*")]
 
 
+def test_an_option_is_not_dropped_for_a_later_one_or_for_being_blank(capsys):
+    for more, message in ((["--discount", "0.5"], "given twice"), (["--ranks", ""], "is blank")):
+        with pytest.raises(SystemExit, match="2"):
+            main([*FIT, *more])
+        assert message in capsys.readouterr().err
+    assert main(["fit", "steps.csv", "--discount", "2"]) == 2
+    assert "discount must lie in" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("discount", [None, 0.5])
+def test_without_an_agent_the_discount_is_that_of_the_returns(folder, discount):
+    options = "steps.csv --states states.csv --preferences pairs.csv --agent none --method map"
+    assert main(["fit", *options.split(), *["--discount", str(discount)] * bool(discount)]) == 0
+    gap = np.subtract(*visit_matrix(DEMOS[[4, 5]], 4, discount or 1.0))
+    scale = optimize.brentq(lambda s: s - special.expit(-s * gap @ gap), 0, 1)
+    assert_allclose(point(birl.load(folder / "posterior.nc")), scale * gap, atol=1e-4)
+
+
+def test_a_folder_is_one_runs_at_a_time(folder, capsys):
+    with own_folder(folder):
+        assert [main(FIT), main(["demo", "--output", str(folder)])] == [2, 2]
+    assert capsys.readouterr().err.count("Another run is writing to") == 2
+    assert not [*folder.iterdir()]
+
+
+def test_no_command_replaces_a_file_that_is_not_its_own(folder, capsys):
+    folder.mkdir()
+    plt.imsave(folder / "reward.png", np.eye(2))
+    for name, rationality in (("one", 1), ("two", 2)):
+        birl.save(birl.fit(tiny(agent=birl.Boltzmann(rationality)), "map"), folder / f"{name}.nc")
+    assert [main(["report", str(folder / "one.nc")]) for _ in range(2)] == [0, 0]
+    (folder / "summary.csv").write_bytes(Path("steps.csv").read_bytes())
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    for command, message in (
+        (["demo", "--output", str(folder)], "reward.png is not the demo's"),
+        (["report", str(folder / "two.nc")], "not a report of this result"),
+        (["fit", str(folder / "summary.csv"), "--discount", "0.8", "--force"], "one of the inputs"),
+    ):
+        assert main(command) == 2
+        assert message in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def stop_at(monkeypatch, transition):
+    """Press Ctrl-C once, when the chains reach this transition. Return where each leg began."""
+    advance, firsts = Crew.advance, []
+
+    def stopping(crew, states, tuning, legs):
+        firsts.append(legs[0].first)
+        if transition <= firsts[-1] and all(first < transition for first in firsts[:-1]):
+            raise KeyboardInterrupt
+        return advance(crew, states, tuning, legs)
+
+    monkeypatch.setattr(Crew, "advance", stopping)
+    return firsts
+
+
+def test_only_a_fits_own_interrupted_draws_are_replaced(folder, monkeypatch):
+    folder.mkdir()
+    birl.save(other := birl.fit(tiny(), "map"), folder / "interrupted.nc")
+    stop_at(monkeypatch, 500)
+    assert main(FIT) == 130
+    assert "interrupted" in birl.load(folder / "interrupted-2.nc").attrs
+    assert main(FIT) == 0
+    assert [path.name for path in folder.glob("inter*")] == ["interrupted.nc"]
+    assert birl.load(folder / "interrupted.nc").identical(other)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's resource limits")
+def test_a_full_disk_raises_and_does_not_crash(tmp_path):
+    run_python(f"""
+        import gc, resource, pytest
+        import bayesirl as birl
+        idata = birl.load("data/format_1.nc")
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+        with pytest.raises(OSError, match="too large"):
+            birl.save(idata, {str(tmp_path / "a.nc")!r})
+        gc.collect()
+    """)
+    assert not [*tmp_path.glob("*a.nc*")]
+
+
 def test_a_failed_write_leaves_the_old_result(tmp_path, monkeypatch):
     idata, path = birl.fit(tiny(), "map"), tmp_path / "out" / "a.nc"
     path.parent.mkdir()
@@ -178,11 +269,11 @@ def test_a_failed_write_leaves_the_old_result(tmp_path, monkeypatch):
     with pytest.raises(FileExistsError):
         birl.save(idata, path)
 
-    def half(self, draft, **_):
+    def half(draft, data):
         draft.write_text("half")
         raise OSError("the disk is full")
 
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", half)
+    monkeypatch.setattr(Path, "write_bytes", half)
     with pytest.raises(OSError, match="full"):
         birl.save(idata, path, overwrite=True)
     assert list(path.parent.iterdir()) == [path]
@@ -246,15 +337,48 @@ SHORT = birl.Choices(
         (birl.Subgoals(), "auto"),
     ],
 )
-def test_every_sampler_resumes_from_a_torn_checkpoint(reward, method, tmp_path, monkeypatch):
+def test_every_sampler_resumes_from_wherever_it_stopped(reward, method, tmp_path, monkeypatch):
     model, path = birl.Model(WIDER, reward, SHORT), tmp_path / "checkpoint"
-    settings = {"chains": 2, "warmup": 40, "draws": 20, "checkpoint": path}
-    unbroken, whole = birl.fit(model, method, **settings)["posterior"], path.read_bytes()
-    path.write_bytes(whole[: len(whole) // 2])
-    advance, firsts = Crew.advance, []
-    monkeypatch.setattr(
-        Crew, "advance", lambda *args: firsts.append(args[3][0].first) or advance(*args)
-    )
-    for name, draws in birl.fit(model, method, **settings)["posterior"].data_vars.items():
-        assert_array_equal(draws, unbroken[name])
-    assert firsts[0] > 0
+    settings = {"chains": 2, "warmup": 40, "draws": 20}
+    unbroken = birl.fit(model, method, **settings)["posterior"]
+
+    def check_resumed():
+        resumed = birl.fit(model, method, checkpoint=path, **settings)["posterior"]
+        for name, draws in resumed.data_vars.items():
+            assert_array_equal(draws, unbroken[name])
+
+    for transition in (15, 40):
+        path.unlink(missing_ok=True)
+        with monkeypatch.context() as patch:
+            firsts = stop_at(patch, transition)
+            with pytest.raises(KeyboardInterrupt):
+                birl.fit(model, method, checkpoint=path, **settings)
+            stopped = len(firsts)
+            check_resumed()
+        assert firsts[stopped] == firsts[stopped - 1] >= transition
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    check_resumed()
+
+
+def test_a_checkpoint_holds_the_kept_draws_even_if_the_run_doubles_or_changes_sampler(
+    tmp_path, monkeypatch
+):
+    def unsuitable(self, states, tuning, history, *, last):
+        raise UnsuitableError
+
+    monkeypatch.setattr(ValueHmc, "retune", unsuitable)
+    monkeypatch.setattr(Nuts, "draws", 40)  # too few, so that it doubles
+    monkeypatch.setattr(Nuts, "longest", lambda *_: 16)
+    monkeypatch.setattr(Worst, "shortfall", 2.0)
+    model, path = birl.Model(WIDER, birl.StateReward(dist.Normal()), SHORT), tmp_path / "checkpoint"
+    unbroken = birl.fit(model)
+    assert (unbroken.attrs["method"], unbroken.attrs["thinning"]) == ("nuts", 16)
+    monkeypatch.setattr(Crew, "leg_seconds", 0)  # so that it stops between two kept draws
+    firsts = stop_at(monkeypatch, unbroken.attrs["warmup"] + 203)
+    assert "interrupted" in birl.fit(model, checkpoint=path).attrs
+    stopped = len(firsts)
+    resumed = birl.fit(model, checkpoint=path)
+    assert firsts[stopped] == firsts[stopped - 1]
+    assert_array_equal(resumed["posterior"]["reward"], unbroken["posterior"]["reward"])
+    kept = unbroken["posterior"].nbytes + unbroken["sample_stats"].nbytes
+    assert path.stat().st_size < kept + 20_000

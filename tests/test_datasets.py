@@ -67,6 +67,13 @@ def test_a_file_is_downloaded_once(mirror):
     assert mirror.requests == ["/bus_engines/raw/a530875.asc"]
 
 
+def test_a_failed_download_is_tried_again(mirror, data, tmp_path, monkeypatch):
+    mirror.folder = tmp_path
+    monkeypatch.setattr("pooch.core.time.sleep", lambda _: setattr(mirror, "folder", data))
+    assert len(bus_engines().demos) == 37
+    assert len(mirror.requests) == 2
+
+
 def test_a_damaged_cache_is_downloaded_again(mirror):
     bus_engines()
     (mirror.cache / "bus_engines/raw/a530875.asc").write_text("1\n")

@@ -107,6 +107,7 @@ def test_several_rewards_are_chosen_among_and_never_averaged():
     assert_allclose(birl.best_policy(idata.sel(agent=1))[:4], expected[:4])
 
 
+@pytest.mark.slow
 def test_the_regret_bound_covers_the_truth():
     mdp, agent = birl.worlds.chain(3, discount=0.8, slip=0.1), birl.Boltzmann(1)
     rng, covered = np.random.default_rng(0), []
@@ -255,6 +256,7 @@ def test_feedback_lifts_the_policy_above_a_poor_demonstrator():
     assert taught < 0.2 * min(untaught, shown)
 
 
+@pytest.mark.slow
 def test_a_second_world_removes_the_shaping_and_is_the_one_to_ask_for():
     first, second = (oracles.random_mdp(seed, 4, 2, terminals=0, masked=0) for seed in (0, 1))
     truth, agent = np.random.default_rng(0).normal(size=(4, 2)), birl.SoftOptimal()

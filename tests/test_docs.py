@@ -20,6 +20,7 @@ def pages_with(language):
     return [name for name in PAGES if blocks_of(name, language)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", pages_with("python"))
 def test_a_pages_python_runs_without_warnings(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -28,6 +29,7 @@ def test_a_pages_python_runs_without_warnings(page, tmp_path, monkeypatch):
     assert "birl" in names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in pages_with("sh") if page != "README.md"])
 def test_a_pages_commands_run(page, tmp_path):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
@@ -70,6 +72,7 @@ def check_outputs(notebook):
     assert not any("ConvergenceWarning" in output.get("text", "") for output in outputs)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings(
     "ignore::DeprecationWarning:jupyter_client", "ignore::DeprecationWarning:jupyter_core"
 )

@@ -87,6 +87,7 @@ def test_the_maxent_agent_is_soft_over_next_states_too(hub):
     assert np.abs(birl.SoftOptimal(0.5).policy(mdp, reward) - softmax(2 * q, axis=1)).max() > 0.1
 
 
+@pytest.mark.slow
 def test_a_sparse_beta_prior_recovers_a_sparse_truth_better():
     features, errors = np.random.default_rng(1).normal(size=(5, 4)), []
     for seed, truth in enumerate(np.eye(4)):
@@ -169,6 +170,7 @@ def test_the_gradient_that_a_network_gets_is_the_difference_in_visits():
     assert_allclose(target(x)[1], slopes @ surplus - x, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_networks_and_processes_beat_a_linear_reward_on_new_objectworlds():
     names = ["maxent", "deep_maxent", "gpirl"]
     rows = pd.DataFrame(compare(["objectworld"], names, seeds=[5, 6]))
@@ -215,6 +217,7 @@ def test_leverage_of_one_is_gpirl_and_negative_examples_lower_the_reward():
     assert_allclose(log_likelihoods(model, plain), expected)
 
 
+@pytest.mark.slow
 def test_kernel_birl_has_birls_posterior_and_spends_its_moves_near_the_data():
     demos = NEAR[:4]
     focused = methods.kernel_birl(LINE, demos)
@@ -283,6 +286,22 @@ def test_the_destination_becomes_clearer_along_a_route(tmp_path):
     sums, ends = walk_sums(roads, point(mode)), sorted({roads.position(r[-1]) for r in ROUTES})
     odds = sums[roads.position(ROUTES[2][2]), ends] / sums[roads.position(ROUTES[2][0]), ends]
     assert_allclose(birl.destination_probability(mode, ROUTES[2])[2], odds / odds.sum(), atol=1e-9)
+
+
+def test_a_route_by_places_may_have_taken_any_of_the_parallel_roads():
+    lengths = [("a", "b", 1.0), ("a", "b", 2.0), ("b", "z", 1.0), ("a", "z", 2.5), ("b", "y", 1.0)]
+    graph = nx.MultiDiGraph()
+    graph.add_weighted_edges_from(lengths, "km")
+    assert birl.worlds.Roads(graph).labels[:3] == ["a → b", "a → b (2)", "a → z"]
+    trips = ["abz"] * 3 + ["az"]
+    idata = birl.fit(methods.route_prediction(graph, trips), "map")
+    w = point(idata, "weights").item()
+    via = (np.exp(2 * w) + np.exp(3 * w)) / (np.exp(2 * w) + np.exp(3 * w) + np.exp(2.5 * w))
+    assert_allclose(np.exp(idata["log_likelihood"]["routes"][0, 0]), [via] * 3 + [1 - via])
+    chances = birl.destination_probability(idata, "ab", destinations={"y": 1, "z": 1})
+    assert chances[-1].sel(destination="z").item() == pytest.approx(via / (1 + via))
+    with pytest.raises(ValueError, match="two roads from 'a' to 'b' with the same attributes"):
+        birl.worlds.Roads([("a", "b"), ("a", "b")])
 
 
 def test_an_edge_list_a_table_and_a_graph_are_the_same_roads():

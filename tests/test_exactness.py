@@ -6,7 +6,7 @@ import numpyro
 import numpyro.distributions as dist
 import oracles
 import pytest
-from problems import FEW_STEPS, TWO_STATES, tiny, valuewalk
+from problems import FEW_STEPS, TWO_STATES, slow_after, tiny, valuewalk
 from scipy import stats
 
 import bayesirl as birl
@@ -37,7 +37,7 @@ def likelihood(**agent):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-@pytest.mark.parametrize("prior", PRIORS)
+@pytest.mark.parametrize("prior", slow_after(1, PRIORS))
 def test_samplers_match_quadrature(prior, agent):
     axis = oracles.quantile_points(PRIORS[prior][1], 300)
     expected = oracles.quadrature(likelihood(**AGENTS[agent][1]), axis, axis)
@@ -48,6 +48,7 @@ def test_samplers_match_quadrature(prior, agent):
 
 @pytest.mark.parametrize("method", SAMPLERS)
 @pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.slow
 def test_a_flat_prior_matches_quadrature(agent, method):
     feature = np.array([[0.0], [1.0]])
     reward = birl.LinearReward(feature, birl.Flat())
@@ -59,6 +60,7 @@ def test_a_flat_prior_matches_quadrature(agent, method):
 
 @pytest.mark.parametrize("method", SAMPLERS)
 @pytest.mark.parametrize("unknown", ["rationality", "temperature", "discount"])
+@pytest.mark.slow
 def test_an_inferred_setting_matches_quadrature(unknown, method):
     prior, same = dist.Gamma(4, 4), stats.gamma(4, scale=1 / 4)
     if unknown == "discount":
@@ -82,6 +84,7 @@ def test_an_inferred_setting_matches_quadrature(unknown, method):
 
 
 @pytest.mark.parametrize("method", SAMPLERS)
+@pytest.mark.slow
 def test_samplers_match_the_exact_moments_of_the_small_valuewalk_grid(data, method):
     model, saved = valuewalk(data, 3)
     draws = birl.fit(model, method, draws=2500)["posterior"]["reward"]
@@ -90,6 +93,7 @@ def test_samplers_match_the_exact_moments_of_the_small_valuewalk_grid(data, meth
 
 @pytest.mark.parametrize("method", SAMPLERS)
 @pytest.mark.parametrize("horizon", [None, 3])
+@pytest.mark.slow
 def test_state_action_rewards_match_importance_sampling(horizon, method):
     mdp = oracles.random_mdp(1, 4, 2, horizon=horizon, discount=0.6)
     rng, agent = np.random.default_rng(0), birl.Boltzmann(1)

@@ -36,7 +36,7 @@ def test_importing_and_fitting_leave_global_state_alone():
     """)
 
 
-def test_chains_differ_and_share_the_cores(monkeypatch):
+def test_chains_differ_and_share_the_cores(monkeypatch, all_cores):
     jnp.ones(1).block_until_ready()
     threads, advance, blas = set(), nuts.Nuts.advance, threadpool_info()
 

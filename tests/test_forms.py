@@ -163,6 +163,7 @@ REFERENCES = {
 
 
 @pytest.mark.parametrize("name", REFERENCES)
+@pytest.mark.slow
 def test_a_prior_simulates_and_samples_as_described(name):
     prior, reference = REFERENCES[name]
     for own, theirs in zip(prior_draws(prior, 5000).T, reference.T, strict=True):

@@ -173,7 +173,7 @@ def test_ids_and_agents_follow_their_episodes(csv):
     assert read_demonstrations(path, CORRIDOR, columns={"agent": None}).agents is None
 
 
-def test_a_gap_in_the_steps_is_refused_only_under_a_horizon(csv):
+def test_an_even_stride_is_a_gap_only_under_a_horizon(csv):
     path = csv(STEPS, "a,1,0,1 / a,3,1,1")
     assert read_demonstrations(path, CORRIDOR).n_decisions == 2
     with pytest.raises(ValueError, match="row 3: episode a jumps from step 1 to step 3"):

@@ -52,6 +52,7 @@ def held_out_agreement(idata, demos, truth):
     return np.mean([stats.kendalltau(-returns, ranks)[0] for returns in draws])
 
 
+@pytest.mark.slow
 def test_ranking_with_ties_rankers_and_choices_matches_importance_sampling():
     rng = np.random.default_rng(0)
     reward, rationality = rng.normal(size=(200_000, 3)), rng.gamma(4, 1 / 4, (200_000, 2))
@@ -100,6 +101,7 @@ def test_rwsd_match_matches_importance_sampling_and_reports_the_direction(tmp_pa
 
 
 @pytest.mark.parametrize("evidence", [birl.RWSDMatch, birl.Ranking])
+@pytest.mark.slow
 def test_default_fits_converge_on_the_lake(evidence):
     idata = birl.fit(gallery("frozen_lake_ranks")(200, evidence))
     assert birl.summary(idata)["r_hat"].max() <= 1.01
@@ -121,6 +123,7 @@ def test_the_rwsd_loss_ignores_scale_and_a_colder_one_ranks_new_episodes_better(
 
 
 @pytest.mark.parametrize(("episodes", "noise"), [(40, 1), (400, 8)])
+@pytest.mark.slow
 def test_the_default_temperature_is_informative_and_covers_the_truth(episodes, noise):
     covered, agreement, new = [], [], wandering(100, seed=9)
     for seed in range(4):

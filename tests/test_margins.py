@@ -148,6 +148,7 @@ def test_lp_finite_has_the_posterior_of_its_loss_and_says_so():
     assert "loss" in birl.plot_reward(idata).figure.get_supxlabel()
 
 
+@pytest.mark.slow
 def test_a_cone_combines_with_choices():
     policy = best(SMALL, np.array([0.3, -1, 1]))
     rows = np.vstack(gap_rows(SMALL, policy))

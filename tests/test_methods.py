@@ -34,6 +34,7 @@ def ranks_of_the_truth(method, skill_prior, statistic, count):
 
 
 @pytest.mark.parametrize("method", ["nuts", "policywalk"])
+@pytest.mark.slow
 def test_birl_passes_simulation_based_calibration(method):
     def with_contrasts(reward, _):
         return np.concatenate([reward, reward - np.roll(reward, 1, axis=-1)], axis=-1)
@@ -43,6 +44,7 @@ def test_birl_passes_simulation_based_calibration(method):
         assert stats.chisquare(np.bincount(column // 20, minlength=5)).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_preference_elicitation_is_calibrated_across_skill_levels():
     ranks, skills = ranks_of_the_truth("nuts", dist.Gamma(2, 1), lambda r, skill: skill * r, 150)
     covered = (ranks >= 5) & (ranks < 95)
@@ -61,6 +63,7 @@ def test_preference_elicitation_is_calibrated_across_skill_levels():
         (dist.Uniform(0, np.array([0.1, 0.2])), stats.uniform(0, [0.1, 0.2])),
     ],
 )
+@pytest.mark.slow
 def test_map_birl_finds_the_argmax_of_a_dense_grid(prior, same):
     axis = np.linspace(-1, 1, 401)
     grid = np.array(list(itertools.product(axis, axis)))

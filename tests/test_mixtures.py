@@ -11,7 +11,7 @@ import oracles
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
-from problems import point
+from problems import point, slow_after
 from scipy import stats
 from scipy.special import gammaln, log_expit, logsumexp, softmax
 
@@ -75,7 +75,7 @@ def assert_partitions(idata, ways, log_weights):
     oracles.assert_rate(counts, np.bincount([len(way) for way in ways], chances)[1:4])
 
 
-@pytest.mark.parametrize("method", ["auto", "policywalk", "nuts"])
+@pytest.mark.parametrize("method", slow_after(1, ["auto", "policywalk", "nuts"]))
 def test_a_dirichlet_process_matches_enumeration(method):
     settings = {"draws": 1500} if method == "nuts" else {}
     idata = birl.fit(coins(birl.DPMixture(coin(), truncation=10)), method, **settings)
@@ -90,6 +90,7 @@ def test_a_dirichlet_process_matches_enumeration(method):
     assert_allclose(idata["log_likelihood"]["choices"], logsumexp(mixed, axis=2), atol=1e-9)
 
 
+@pytest.mark.slow
 def test_annealed_regrouping_alone_is_exact(monkeypatch):
     monkeypatch.setattr(split_merge.Sweep, "relabel", lambda *_: None)
     monkeypatch.setattr(split_merge, "ENOUGH", 0.8)
@@ -98,6 +99,7 @@ def test_annealed_regrouping_alone_is_exact(monkeypatch):
     assert_partitions(idata, *enumerated(fits_at(GRID, heads, 24)))
 
 
+@pytest.mark.slow
 def test_concentration_and_a_shared_rationality_are_inferred_exactly():
     def scaled(shape):
         return 2 * numpyro.sample("noise", NORMAL.expand(shape))
@@ -152,6 +154,7 @@ def groups(tmp_path_factory):
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_switched_labels_are_aligned_and_planted_clusters_found(groups):
     table = birl.summary(groups)
     rows = table.loc[["weights[0, 0]", "weights[1, 0]", "shares[0]", "shares[1]"]]
@@ -196,6 +199,7 @@ def test_plots_and_decisions_take_components_apart(groups):
     assert birl.best_action_probability(groups.sel(component=1)).values.tolist() == [[1, 0]]
 
 
+@pytest.mark.slow
 def test_data_from_one_reward_gives_one_cluster():
     idata = birl.fit(coins(birl.DPMixture(coin()), tosses(SHOWN[12:24], 40)))
     assert not birl.clusters(idata).any()

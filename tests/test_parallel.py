@@ -1,7 +1,7 @@
 """Executors and devices change where a fit runs, never its draws."""
 
 import os
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
 import numpy as np
 import numpyro
@@ -83,6 +83,18 @@ def test_work_that_an_executor_drops_is_done_here():
     )
     assert "The executor failed (ConnectionError: gone)" in " ".join(birl.summary(rescued).notes)
     assert_allclose(point(birl.fit_many([shifted(3)], "map", executor=Broken())[0]), 3)
+
+
+def test_work_that_is_cancelled_or_never_accepted_is_done_here():
+    class Cancelling(Executor):
+        def submit(self, *args):
+            (future := Future()).cancel()
+            return future
+
+    (closed := ThreadPoolExecutor()).shutdown()
+    for executor in (Cancelling(), closed):
+        found = birl.fit_many([shifted(1), shifted(2)], "map", executor=executor)
+        assert_allclose([point(idata)[0] for idata in found], [1, 2])
 
 
 def test_one_failed_fit_does_not_lose_the_others():

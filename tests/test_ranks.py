@@ -29,6 +29,7 @@ PRINTED_SD = 1e-4 * np.array(
 )
 
 
+@pytest.mark.slow
 def test_the_script_reproduces_the_thesis_table_which_is_no_reward_to_plan_on():
     script = runpy.run_path(str(ROOT / "models" / "frozen_lake_ranks.py"))
     runs = script["thesis_runs"]()

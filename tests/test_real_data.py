@@ -47,6 +47,7 @@ def test_map_reproduces_the_labyrinth_figures(mirror):
 
 
 @pytest.mark.parametrize("name", ["bus_engines", "labyrinth"])
+@pytest.mark.slow
 def test_the_default_fit_converges(mirror, name):
     table = birl.summary(birl.fit(gallery(name)()))
     assert table["r_hat"].max() <= 1.01
@@ -66,6 +67,7 @@ def test_the_demand_for_bus_engines_falls_with_their_cost(mirror):
     assert len(birl.plot_band(curve).collections) == 1
 
 
+@pytest.mark.slow
 def test_three_policies_have_their_published_values_in_icu_sepsis(data):
     mdp, _, clinicians, _ = runpy.run_path(str(ROOT / "models/icu_sepsis.py"))["load"](
         data / "icu_sepsis"

@@ -109,6 +109,7 @@ def paths(weights, start, switch, episode):
     return ways, joint + log_expit(weights[..., ways] * signs).sum(axis=-1)
 
 
+@pytest.mark.slow
 def test_switching_matches_the_sum_over_paths_and_importance_sampling():
     episodes = [[1, 1, 1, 0, 0, 0], [0], [1, 1], [0, 0, 1]]
     reward = birl.Switching(BIAS, 2, stickiness=3)
@@ -163,6 +164,7 @@ def test_planted_switch_times_are_found(tmp_path):
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_switching_rewards_predict_the_mice_better_and_one_leads_to_the_water(mirror):
     script = runpy.run_path(str(ROOT / "models" / "labyrinth_switching.py"))
     idata = birl.fit(script["build"](), "map")
@@ -218,6 +220,7 @@ def test_subgoal_mass_sits_on_planted_waypoints():
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_spatial_subgoals_predict_unvisited_states_better():
     goal = np.where(np.arange(25) < 10, 4, 20)
     best = log_policy(ROOM, np.eye(25), 20)[goal, range(25)].argmax(axis=1)
@@ -234,6 +237,7 @@ def test_spatial_subgoals_predict_unvisited_states_better():
 
 
 @pytest.mark.parametrize("per", ["step", "episode"])
+@pytest.mark.slow
 def test_robust_choices_match_quadrature(per):
     episodes = [[1] * 7, [1] * 5 + [0], [0, 0, 1, 0]]
     evidence = birl.RobustChoices(tosses(*episodes), birl.Boltzmann(1), per=per)

@@ -30,6 +30,7 @@ def test_smc_matches_quadrature_for_the_posterior_and_the_evidence():
     assert_allclose(idata.attrs["log_evidence"], np.log(np.exp(density(grid)).mean()), atol=0.08)
 
 
+@pytest.mark.slow
 def test_smc_matches_the_exact_moments_of_the_small_valuewalk_grid(data):
     model, saved = valuewalk(data, 3)
     draws = birl.fit(model, "smc")["posterior"]["reward"]

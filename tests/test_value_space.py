@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 import oracles
 import pytest
 from numpy.testing import assert_allclose
-from problems import tiny, valuewalk
+from problems import slow_after, tiny, valuewalk
 
 import bayesirl as birl
 from bayesirl.inference import value_hmc
@@ -56,13 +56,16 @@ def importance_moments(prior, **agent):
 
 @pytest.mark.parametrize(
     ("prior", "agent"),
-    [
-        ("gaussian", "hard"),
-        ("gaussian", "soft"),
-        ("beta", "hard"),
-        ("gamma", "soft"),
-        ("own", "hard"),
-    ],
+    slow_after(
+        1,
+        [
+            ("gaussian", "hard"),
+            ("gaussian", "soft"),
+            ("beta", "hard"),
+            ("gamma", "soft"),
+            ("own", "hard"),
+        ],
+    ),
 )
 def test_the_fast_path_matches_importance_sampling(prior, agent):
     hard = agent == "hard"
@@ -73,6 +76,7 @@ def test_the_fast_path_matches_importance_sampling(prior, agent):
     oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.02)
 
 
+@pytest.mark.slow
 def test_the_fast_path_for_state_action_rewards_matches_importance_sampling():
     tables = np.random.default_rng(0).normal(0, 1.5, (COUNT, 6, 4))
     weights = oracles.episode_log_likelihoods(
@@ -94,6 +98,7 @@ def test_the_fast_path_matches_the_exact_moments_of_the_small_valuewalk_grid(dat
 
 
 @pytest.mark.filterwarnings("ignore::bayesirl.ConvergenceWarning")
+@pytest.mark.slow
 def test_dropping_the_jacobian_is_caught(monkeypatch):
     monkeypatch.setattr(Elimination, "log_determinant", lambda *_: 0.0)
     monkeypatch.setattr(ShortCycles, "log_determinant", lambda *_: 0.0)
@@ -103,6 +108,7 @@ def test_dropping_the_jacobian_is_caught(monkeypatch):
         oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.02)
 
 
+@pytest.mark.slow
 def test_bad_steering_costs_only_speed(monkeypatch):
     monkeypatch.setattr(ShortCycles, "log_determinant", lambda *_: 0.0)
     monkeypatch.setattr(value_hmc.ValueHmc, "_softness", lambda self, *_: self._even(0.5))

@@ -96,7 +96,7 @@ def counterfactual(
     >>> toll = [0, 0, 0, 0, -1, 0]
     >>> effect = (counterfactual(idata, offset=toll) - counterfactual(idata))["occupancy"]
     """
-    world = Scenario(idata, draws, mdp, offset).with_weights(weights or {})
+    world = Scenario(idata, draws, mdp, offset).with_weights({} if weights is None else weights)
     actor = world.agent(agent)
 
     def acting(scene: Scene) -> Any:

@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from numpyro import handlers
 
 from bayesirl.analysis.draws import flat_draws, reward_draws, saved_evidence, single, spread_out
-from bayesirl.checks import feature_table
+from bayesirl.checks import feature_table, features_in
 from bayesirl.compiler import compiled
 from bayesirl.evidence.routes import destination_log_odds, destination_weights
+from bayesirl.labels import coordinate
 from bayesirl.model import Model
 from bayesirl.planning.walks import Walks
 from bayesirl.priors import GaussianProcess
@@ -36,14 +37,16 @@ def predict_reward(
     (1, 1, 2)
     """
     posterior: Any = checked_result(idata)["posterior"]
-    table, fitted = feature_table(features), constant(idata, "features")
+    given, fitted = feature_table(features), constant(idata, "features")
     prior: Any = model and model.form.prior
     if fitted is None and (not hasattr(prior, "at") or constant(idata, "offset") is not None):
         raise ValueError(
             "This needs a reward that is a function of features alone: a LinearReward, or else a "
             "NeuralReward, FunctionReward or GaussianProcess, with model=... the one fitted."
         )
-    if table.shape[-1] != (count := (prior.features if fitted is None else fitted).shape[-1]):
+    names = prior.table.axes[-1].labels if fitted is None else posterior["feature"].values
+    table = features_in(given, feature=names).values
+    if table.shape[-1] != (count := np.shape(prior.table if fitted is None else fitted)[-1]):
         raise ValueError(f"features has {table.shape[-1]} columns, and the fit had {count}.")
     if fitted is not None:
         values = np.tensordot(single(posterior["weights"]).values, table, (-1, -1))
@@ -62,7 +65,10 @@ def predict_reward(
             values = np.array(compiled(lambda drawn: jax.lax.map(one, drawn))((sites, noise)))
         values = values.reshape(*shape, *table.shape[:-1])
     dims = ("chain", "draw", "state", "action")[: values.ndim]
-    return xr.DataArray(values, {dim: posterior[dim].values for dim in dims[:2]}, dims, "reward")
+    coords = {dim: posterior[dim].values for dim in dims[:2]}
+    for dim, axis in zip(dims[2:], given.axes, strict=False):
+        coords |= {dim: coordinate(axis.labels)} if axis.labels and not axis.counter else {}
+    return xr.DataArray(values, coords, dims, "reward")
 
 
 def destination_probability(
@@ -94,7 +100,8 @@ def destination_probability(
     >>> chances = destination_probability(fitted, ["home", "mill"])[-1]
     """
     saved = saved_evidence(idata, "ends", "Routes")
-    roads = Roads(saved["places"].values.astype(object)[saved["ends"].values].tolist())
+    ends = saved["places"].values.astype(object)[saved["ends"].values]
+    roads = Roads([(a, b, {"road": n}) for n, (a, b) in enumerate(ends)])
     text = saved["places"].dtype.kind not in "if"  # a result keeps other labels as text
     places = [str(place) if text else place for place in route]
     taken, passed = roads.along(places), np.array([roads.position(place) for place in places])
@@ -107,7 +114,8 @@ def destination_probability(
         raise ValueError(f"No destination can be reached from {route[-1]!r}. Give `destinations`.")
 
     def odds(reward: Any) -> Any:
-        first, paid = np.full(len(passed), passed[0]), reward[np.array(taken, dtype=int)].cumsum()
+        first = np.full(len(passed), passed[0])
+        paid = walks.merged(reward)[np.array(taken, dtype=int)].cumsum()
         found = destination_log_odds(walks, walks.log_sums(reward)[0], weights, first, passed)
         return found.at[:, 1:].add(paid)
 

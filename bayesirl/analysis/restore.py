@@ -1,7 +1,5 @@
 """Rebuilding a likelihood from a saved result, so that checks need no model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

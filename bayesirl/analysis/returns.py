@@ -48,7 +48,7 @@ def return_draws(
     linear = "weights" in posterior and "feature" in posterior["weights"].dims
     if linear and isinstance(episodes, Vectors) and constant(idata, "offset") is None:
         draws = single(posterior["weights"]).values
-        steps = step_payments(episodes, draws.shape[2:])
+        steps = step_payments(episodes.ordered(posterior["feature"].values), draws.shape[2:])
     elif constant(idata, "move_probability") is not None:
         basis = constant(idata, "move_features")
         draws = single(posterior["move_reward" if basis is None else "weights"]).values
@@ -59,7 +59,9 @@ def return_draws(
         steps = step_payments(episodes, features.shape[:-1])
         steps = steps @ features.values.reshape(-1, draws.shape[2])
     else:
-        draws = single(reward_draws(idata)).values
+        draws = (table := single(reward_draws(idata))).values
+        if isinstance(episodes, Vectors) and table.ndim == 3:
+            episodes = episodes.ordered(table["state"].values)
         steps = step_payments(episodes, draws.shape[2:])
     rows = draws.reshape(-1, steps.shape[1])
     if np.ndim(own):

@@ -14,11 +14,11 @@ from numpy.typing import ArrayLike
 from bayesirl.agents import Agent
 from bayesirl.analysis.draws import flat_draws, reward_draws, single, spread_out
 from bayesirl.analysis.restore import agent_of, world_of
-from bayesirl.checks import coordinate
 from bayesirl.compiler import unshared
 from bayesirl.evidence import Planner, Scene
 from bayesirl.expert import as_policy
 from bayesirl.inference.program import Program, call
+from bayesirl.labels import Axis, coordinate, is_numbered, order_of
 from bayesirl.mdp import MDP
 from bayesirl.planning import Backup, Follow, Payoff, Solution, pose
 from bayesirl.planning.flows import Flows, flows
@@ -54,6 +54,10 @@ class Scenario:
         source = single(
             reward_draws(idata) if self.features is None else idata["posterior"]["weights"]
         )
+        if self.features is None:
+            source = self._in_order(source)
+        else:
+            self.features = self._in_order(self.features)
         shape = source.shape[2:] if self.features is None else self.features.shape[:-1]
         self.mdp.check_reward_shape(shape)
         self.parameters, self.shape = flat_draws(source), source.shape[:2]
@@ -83,11 +87,13 @@ class Scenario:
                 "agent, which then plans without them; counterfactual also takes `offset`."
             )
         if offsets[0].ndim:
-            self.known = known_reward(self.mdp, "The fitted offset", offsets[0])
+            self.known = known_reward(
+                self.mdp, "The fitted offset", self._in_order(pieces[0]["offset"]).values
+            )
         self._need({name: found[0][1][name] for name in found[0][0].unknowns()})
         return found[0][0]
 
-    def with_weights(self, values: Mapping[Any, float]) -> "Scenario":
+    def with_weights(self, values: Mapping[Any, float]) -> Scenario:
         """Return the scenario in which some weights are set by hand."""
         names = (
             [] if self.features is None else np.ravel(self.idata["posterior"]["feature"]).tolist()
@@ -100,7 +106,7 @@ class Scenario:
             other.parameters[:, names.index(name)] = value
         return other
 
-    def averaged(self) -> "Scenario":
+    def averaged(self) -> Scenario:
         """Return the scenario whose one draw is the mean."""
         other = copy(self)
         means = jax.tree.map(lambda x: x.mean(0, keepdims=True), (self.parameters, self.unknowns))
@@ -186,6 +192,17 @@ class Scenario:
             "step": range(self.mdp.horizon or 0),
         }
         return {dim: coordinate(known[dim]) for dim in dims if len(known[dim])}
+
+    def _in_order(self, table: Any) -> Any:
+        """Match an array over the result's states and actions to this world's."""
+        groups: list[Any] = [self.idata[own] for own in ("mdp", "posterior") if own in self.idata]
+        for dim, labels in self.mdp.axes.items():
+            kind = dim.removeprefix("next_")
+            fitted = next((own[kind].values.tolist() for own in groups if kind in own.coords), ())
+            if dim in table.dims and not is_numbered(fitted) and not is_numbered(labels):
+                order = order_of("the fitted reward", kind, Axis(kind, fitted), labels)
+                table = table if order is None else table.isel({dim: order})
+        return table
 
     def _need(self, sites: Mapping[str, str]) -> None:
         for name, site in sites.items():

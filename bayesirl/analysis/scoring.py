@@ -1,6 +1,5 @@
 """How well a fit predicts data that it did not see."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -149,8 +148,7 @@ def compare(results: Mapping[str, xr.DataTree], evidence: str | None = None) -> 
         )
     for own in scores.values():  # the same units, whatever their evidence was called
         own.elpd_i = own.elpd_i.assign_coords(scores[first].elpd_i.coords)
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # ArviZ 0.8's own
-        return arviz_stats.compare(scores)
+    return arviz_stats.compare(scores)
 
 
 def _data(idata: xr.DataTree, evidence: str | None) -> list[tuple[str, xr.Dataset]]:

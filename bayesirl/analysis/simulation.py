@@ -10,10 +10,11 @@ import xarray as xr
 
 from bayesirl.analysis.draws import flat_draws, spread_out
 from bayesirl.analysis.restore import Restored
-from bayesirl.checks import coordinate, whole_number
+from bayesirl.checks import whole_number
 from bayesirl.evidence import Evidence, Planner
 from bayesirl.inference import sample_prior
 from bayesirl.inference.program import Program, call
+from bayesirl.labels import coordinate
 from bayesirl.model import Model
 from bayesirl.several import Several
 

@@ -13,6 +13,7 @@ from bayesirl.analysis.draws import components_in_use, entry_names, flat_draws, 
 from bayesirl.analysis.informed import directions_note, prior_of, width_ratio
 from bayesirl.inference.convergence import measure
 from bayesirl.storage import checked_result, read_json
+from bayesirl.terminal import printable
 
 WIDE = ("display.width", 120, "display.max_columns", 20)
 
@@ -30,6 +31,9 @@ class Summary(pd.DataFrame):
         )
         with pd.option_context("display.float_format", short, *WIDE):
             return "\n".join([super().__repr__(), *[""] * bool(self.notes), *lines])
+
+    def __str__(self) -> str:
+        return printable(repr(self))
 
     def _repr_html_(self) -> str:
         with pd.option_context("display.float_format", short):

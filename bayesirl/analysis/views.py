@@ -15,7 +15,7 @@ from bayesirl.compiler import unshared
 from bayesirl.expert import even_policy
 from bayesirl.storage import read_json
 
-States = Hashable | Sequence[Hashable]
+type States = Hashable | Sequence[Hashable]
 
 
 def contrast(

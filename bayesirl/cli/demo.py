@@ -1,11 +1,13 @@
 """A gridworld whose reward is inferred from simulated walks."""
 
+import os
 from pathlib import Path
 
 import numpyro.distributions as dist
-import xarray as xr
 
 import bayesirl as birl
+from bayesirl.cli.folder import own_folder
+from bayesirl.saving import atomically
 
 MAP = """
     .....G
@@ -15,11 +17,21 @@ MAP = """
     ......
 """
 REWARDS = {".": 0.0, "~": -1.5, "G": 2.0}  # a meadow, a swamp and the goal
+SIGNATURE = "bayesirl demo"  # in the picture's metadata
 
 
 def run_demo(folder: Path) -> None:
     """Fit, print the summary, and write ``posterior.nc`` and ``reward.png`` in `folder`."""
-    _spare_other_results(folder / "posterior.nc")
+    result, picture = folder / "posterior.nc", folder / "reward.png"
+    with own_folder(folder):
+        for path in (result, picture):
+            if os.path.lexists(path) and not _is_the_demos(path):
+                raise FileExistsError(f"{path} is not the demo's. Choose another --output.")
+        _fit_and_draw(result, picture)
+    print(f"\nWrote {result} and {picture}")
+
+
+def _fit_and_draw(result: Path, picture: Path) -> None:
     mdp = birl.worlds.gridworld(MAP, discount=0.9, slip=0.1)
     truth = birl.worlds.map_reward(MAP, REWARDS)
     walker = birl.Boltzmann(rationality=2.0)
@@ -29,16 +41,20 @@ def run_demo(folder: Path) -> None:
     print(model, end="\n\n", flush=True)
     idata = birl.fit(model)
     idata.attrs["demo"] = 1
-    birl.save(idata, folder / "posterior.nc", overwrite=True)
+    birl.save(idata, result, overwrite=True)
     table = birl.summary(idata)
     table["truth"] = truth
     print(table)
-    birl.plot_reward(idata, truth)[0].figure.savefig(folder / "reward.png", dpi=130)
-    print(f"\nWrote {folder / 'posterior.nc'} and {folder / 'reward.png'}")
+    with atomically(picture, overwrite=True) as draft:
+        figure = birl.plot_reward(idata, truth)[0].figure
+        figure.savefig(draft, format="png", dpi=130, metadata={"Software": SIGNATURE})
 
 
-def _spare_other_results(path: Path) -> None:
-    if path.exists():
-        with xr.open_dataset(path, engine="h5netcdf") as saved:
-            if "demo" not in saved.attrs:
-                raise FileExistsError(f"{path} is not the demo's. Choose another --output.")
+def _is_the_demos(path: Path) -> bool:
+    try:
+        if path.suffix == ".nc":
+            return "demo" in birl.load(path).attrs
+        with path.open("rb") as file:
+            return SIGNATURE.encode() in file.read(200)
+    except OSError, ValueError:
+        return False

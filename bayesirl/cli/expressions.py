@@ -12,7 +12,7 @@ from bayesirl import priors
 from bayesirl.agents import Boltzmann, MaxEnt, SoftOptimal
 from bayesirl.mdp import MDP
 
-Makers = Mapping[str, Callable[..., Any]]
+type Makers = Mapping[str, Callable[..., Any]]
 
 _PLAIN = "Normal Laplace Cauchy StudentT HalfNormal HalfCauchy LogNormal Gamma Exponential"
 SETTINGS: Makers = {

@@ -1,14 +1,18 @@
 """Running a subcommand. Each imports what it needs, so that --help is quick."""
 
+import io
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from bayesirl.cli.options import BAD_INPUT, FAULT, INTERRUPTED, parser
+from bayesirl.terminal import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     options = parser().parse_args(arguments)
     try:
         return _COMMANDS[options.command](options) or 0
@@ -39,16 +43,14 @@ def _report(options: Any) -> None:
 
 def _demo(options: Any) -> None:
     from bayesirl.cli.demo import run_demo
-    from bayesirl.cli.fitting import prepare
 
-    prepare(options.output)
     run_demo(options.output)
 
 
 def _methods(options: Any) -> None:
     from bayesirl.methods import table
 
-    print(table(markdown=options.markdown))
+    print(printable(table(markdown=options.markdown)))
 
 
 def _benchmark(options: Any) -> None:

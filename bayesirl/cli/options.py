@@ -9,7 +9,8 @@ from bayesirl.version import __version__
 FAULT, BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 1, 2, 3, 130
 
 FIT_NOTES = """\
-tables are CSV, TSV, Parquet or Excel files; book.xlsx#Sheet names a sheet. Their columns:
+tables are CSV or TSV (perhaps compressed), Parquet or Excel files; book.xlsx#Sheet names a sheet.
+Their columns:
   DATA           episode, step, state, action; optional next_state, agent
   --transitions  state, action, next_state, probability
   --states       state; optional terminal, initial_probability, row, column
@@ -27,7 +28,26 @@ exit codes: 0 done; 2 bad input; 3 the files were written, but the fit should no
 """
 
 
+class _Store(argparse.Action):
+    """Refuses a blank value, and a second one that would replace the first. Lists add up."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: str | None = None) -> None:
+        given = vars(namespace).setdefault("given", set())
+        if values == "":
+            parser.error(f"{option or self.metavar} is blank")
+        if option and self.dest in given:
+            if self.nargs != "+":
+                parser.error(f"{option} is given twice, and only one can take effect")
+            values = [*getattr(namespace, self.dest), *values]
+        given.add(self.dest)
+        setattr(namespace, self.dest, values)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, *names: Any, **settings: Any) -> None:
+        super().__init__(*names, **settings)
+        self.register("action", None, _Store)
+
     def error(self, message: str) -> NoReturn:
         self.exit(BAD_INPUT, f"{self.prog}: {message} (see {self.prog} --help)\n")
 
@@ -105,7 +125,12 @@ def _fit_options(fit: Any) -> None:
         metavar="NAME=HEADER",
         help="your own headers; NAME= skips a column, and ranks.NAME= is for one table",
     )
-    add("--encoding", help="of text files (default: UTF-8)")
+    add(
+        "--gaps",
+        choices=["error", "split", "ignore"],
+        help="where an episode's steps jump: end it there, or go on (default: error)",
+    )
+    add("--encoding", help="of text files with no byte-order mark (default: UTF-8)")
     add(
         "--decimal",
         choices=[".", ","],
@@ -113,7 +138,12 @@ def _fit_options(fit: Any) -> None:
         help="point or comma, where that is ambiguous",
     )
     add = group("the model")
-    add("--discount", metavar="D", help="a number from 0 to 1, or a prior such as 'beta(9, 2)'")
+    add(
+        "--discount",
+        metavar="D",
+        help="a number from 0 to 1, or a prior such as 'beta(9, 2)'. With --agent none it is "
+        "optional, and discounts the returns of judged episodes",
+    )
     add("--horizon", type=int, metavar="N", help="the number of decisions in an episode")
     add("--terminal", nargs="+", metavar="STATE", help="states that end an episode")
     add(

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pooch
 
+RETRIES = 3  # after 1, 2 and 3 seconds
+
 
 @dataclass(frozen=True)
 class Archive:
@@ -22,11 +24,12 @@ class Archive:
         folder = Path(cache).expanduser() / self.name / "raw"
         mirror = os.environ.get("BAYESIRL_DATA_URL")
         url = f"{mirror.rstrip('/')}/{self.name}/raw/{file}" if mirror else f"{self.url}/{file}"
-        checksum = f"sha256:{self.checksums[file]}"
+        registry = {file: f"sha256:{self.checksums[file]}"}
+        archive = pooch.Pooch(folder, "", registry, {file: url}, retry_if_failed=RETRIES)
         # The files are small, and pooch leaves the socket of a failed streaming request open.
         downloader = pooch.HTTPDownloader(stream=False)
         try:
-            return Path(pooch.retrieve(url, checksum, file, folder, downloader=downloader))
+            return Path(archive.fetch(file, downloader=downloader))
         except (OSError, ValueError) as error:  # pooch reports a wrong checksum as ValueError
             raise OSError(
                 f"Could not get a verified copy of {url}: {error}\n"

@@ -1,7 +1,5 @@
 """Margins between the values of actions, under a known policy."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,6 +18,7 @@ from bayesirl.evidence.base import Record, Scene, Sight
 from bayesirl.evidence.margins import Constraints, Margins, convex_best, convex_values
 from bayesirl.evidence.sight import sight_from
 from bayesirl.expert import UNKNOWN, as_policy, one_action_each
+from bayesirl.labels import kept
 from bayesirl.mdp import MDP
 from bayesirl.planning import Follow, HardMax, occupancy
 from bayesirl.rewards import Reward
@@ -45,7 +44,7 @@ class _ActionGaps(Margins):
                 "episodes, use methods.lp_traj or methods.birl."
             )
         super().__init__(gain, violation, name)
-        self.policy = np.array(policy, dtype=object)
+        self.policy = kept(policy, object)
 
     @abstractmethod
     def claims(self) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.bool_]]:

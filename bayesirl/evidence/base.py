@@ -1,7 +1,5 @@
 """What every kind of evidence provides, and what it is given."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,6 +13,7 @@ from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 from scipy import sparse
 
+from bayesirl.labels import Labels
 from bayesirl.mdp import MDP
 from bayesirl.planning import Backup, Payoff, Problem, Solution, pose
 from bayesirl.planning.simulate import Follower
@@ -161,6 +160,10 @@ class Evidence(ABC):
 
     def unit_labels(self) -> NDArray[Any] | None:
         """Return a label for each unit."""
+        return None
+
+    def feature_names(self) -> Labels | None:
+        """Return the names of the features that the data are in, for a reward that has none."""
         return None
 
     def bind(self, mdp: MDP | None, reward: Reward) -> Self:

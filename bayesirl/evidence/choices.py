@@ -1,7 +1,5 @@
 """Evidence from the actions that an agent took."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from copy import copy
 from functools import cached_property

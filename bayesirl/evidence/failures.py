@@ -1,7 +1,5 @@
 """Episodes that show what not to do."""
 
-from __future__ import annotations
-
 from typing import Any, Self
 
 import jax.numpy as jnp

@@ -1,7 +1,5 @@
 """Evidence from a trainer who approves or rejects single actions."""
 
-from __future__ import annotations
-
 from copy import copy
 from typing import Any, Self
 

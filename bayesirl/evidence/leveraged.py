@@ -1,7 +1,5 @@
 """Evidence from demonstrators who care about the reward more, less, or the wrong way round."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any, Self
 

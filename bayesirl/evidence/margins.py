@@ -3,8 +3,6 @@
 Each is written for two readers: in JAX for samplers, and as a convex program for the exact mode.
 """
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Sequence
 from copy import copy
@@ -23,7 +21,7 @@ from bayesirl.evidence.base import Evidence, Scene
 from bayesirl.mdp import MDP
 from bayesirl.rewards import Reward
 
-Constraints = list[Any]
+type Constraints = list[Any]
 SLACK = 1e-7  # by which a solver's answer may miss a hard constraint
 
 
@@ -133,7 +131,14 @@ def maximise(objective: Any, constraints: Constraints) -> None:
     import cvxpy as cp
 
     problem = cp.Problem(cp.Maximize(objective), constraints)
-    problem.solve(cp.HIGHS if problem.is_lp() else cp.CLARABEL)
+    solver = cp.HIGHS if problem.is_lp() else cp.CLARABEL
+    try:
+        problem.solve(solver)
+    except (cp.SolverError, ValueError) as error:  # the latter for a status that CVXPY lacks
+        raise ArithmeticError(
+            f"The solver {solver} failed on this program. Rescale the features, the prior and any "
+            "weights so that all are near 1."
+        ) from error
     if problem.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
         raise ValueError(
             "No reward that the prior allows makes the expert optimal. methods.lp_basis lets it "

@@ -1,7 +1,5 @@
 """Evidence from whole paths, luck included."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A squared distance between an agent's policy and the one that was seen."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax.numpy as jnp

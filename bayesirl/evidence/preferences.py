@@ -13,6 +13,7 @@ from bayesirl.checks import number_or_prior
 from bayesirl.compiler import unshared
 from bayesirl.evidence.base import Scene
 from bayesirl.evidence.returns import Judgement
+from bayesirl.labels import aligned, axes_of
 from bayesirl.planning.simulate import Follower
 from bayesirl.ranks.given import positions
 
@@ -32,7 +33,8 @@ class Preferences(Judgement):
     demos, rationality, discount, name
         As in `Ranking`.
     pairs
-        ``[pair, 2]`` episodes: positions from 0, or ids as text.
+        ``[pair, 2]`` episodes: positions from 0, or ids as text. Columns called ``first, second``
+        or ``winner, loser`` are taken by name.
     outcomes
         For each pair, 1 if the first was preferred, 0 if the second was, and 0.5 for a tie.
         By default the first always was.
@@ -61,6 +63,11 @@ class Preferences(Judgement):
         super().__init__(demos, discount, name, rationality=rationality)
         if np.shape(pairs)[1:] != (2,) or not np.size(pairs):
             raise ValueError(f"pairs has shape {np.shape(pairs)}. It must be [pair, 2].")
+        if axes := axes_of(pairs):
+            outcomes = aligned("outcomes", outcomes, pair=axes[0].labels)
+            sides = [str(side).casefold() for side in axes[1].labels or ()]
+            if sides in (["second", "first"], ["loser", "winner"]):
+                pairs = np.asarray(pairs)[:, ::-1]
         self.pairs = positions("pairs", pairs, self.demos)
         for n in np.flatnonzero(self.pairs[:, 0] == self.pairs[:, 1])[:1]:
             raise ValueError(

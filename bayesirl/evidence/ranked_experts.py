@@ -13,6 +13,7 @@ from bayesirl.checks import known_number
 from bayesirl.compiler import unshared
 from bayesirl.evidence.base import Scene
 from bayesirl.evidence.returns import Judgement
+from bayesirl.labels import aligned, as_text, axes_of
 from bayesirl.ranks.given import full_ranks
 
 
@@ -28,7 +29,7 @@ class RankedExperts(Judgement):
         As in `Ranking`. The experts are the episodes' `agents`; without those, the episodes that
         share a rank are one expert's.
     ranks
-        ``{agent: rank}``, or its expert's rank for each episode. 1 is the best.
+        ``{agent: rank}`` or a Series by agent; or its expert's rank for each episode. 1 is best.
     margin, penalty
         Positive numbers.
 
@@ -53,6 +54,9 @@ class RankedExperts(Judgement):
         margin, penalty = known_number("margin", margin), known_number("penalty", penalty)
         super().__init__(demos, discount, name, margin=margin, penalty=penalty)
         agents = self.demos.agents
+        if agents is not None and _by_agent(ranks, agents):
+            names, own = np.unique(agents, return_inverse=True)
+            ranks = np.asarray(aligned("ranks", ranks, agent=names))[own]
         if isinstance(ranks, Mapping) and agents is not None:
             for agent in sorted(set(agents.tolist()) - set(ranks))[:1]:
                 raise ValueError(f"ranks has no entry for agent {agent!r}. Give each one a rank.")
@@ -85,3 +89,12 @@ class RankedExperts(Judgement):
 
     def observed(self) -> dict[str, tuple[tuple[str, ...], NDArray[Any]]]:
         return {"ranks": (("episode",), self.ranks)}
+
+
+def _by_agent(ranks: Any, agents: NDArray[Any]) -> bool:
+    """Whether a labelled input's labels are agents, and not episodes."""
+    if len(axes := axes_of(ranks)) != 1 or axes[0].name == "episode":
+        return False
+    if axes[0].counter and len(ranks) == len(agents):
+        return False
+    return set(map(as_text, axes[0].labels or ())) == set(map(as_text, agents.tolist()))

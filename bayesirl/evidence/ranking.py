@@ -11,6 +11,7 @@ from bayesirl.checks import number_or_prior
 from bayesirl.compiler import unshared
 from bayesirl.evidence.base import Record, Scene
 from bayesirl.evidence.returns import Judgement
+from bayesirl.labels import aligned
 from bayesirl.planning.simulate import Follower
 from bayesirl.ranks.given import read_rankings
 from bayesirl.ranks.plackett_luce import PlackettLuce
@@ -29,7 +30,9 @@ class Ranking(Judgement):
         ``[episode, feature]`` array or a ``[step, feature]`` array for each episode.
     ranks
         One rank for each episode, 1 for the best. A partial ranking is ``{episode: rank}``, or a
-        masked array. Several rankings are a list of these, or ``{ranker: ranking}``.
+        masked array. Several rankings are a list of these, or ``{ranker: ranking}``. In a mapping
+        a number is an episode's position, and text its id. A Series, or a DataFrame with a row
+        for each ranker, is matched to the ids.
     rationality
         A number or a prior: one for all, or one for each ranker.
     discount
@@ -58,6 +61,7 @@ class Ranking(Judgement):
         super().__init__(demos, discount, name)
         self.rankings = read_rankings(ranks, self.demos)
         rankers = len(self.rankings.labels)
+        rationality = aligned("rationality", rationality, ranker=self.rankings.labels)
         self.settings["rationality"] = number_or_prior("rationality", rationality, each=rankers)
         self._log_probability = PlackettLuce(self.rankings)
 

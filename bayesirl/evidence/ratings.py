@@ -10,10 +10,11 @@ import numpyro.distributions as dist
 from jaxtyping import Array, Float
 from numpy.typing import ArrayLike, NDArray
 
-from bayesirl.checks import coordinate, distinct_labels, finite_array, number_or_prior
+from bayesirl.checks import finite_array, number_or_prior
 from bayesirl.compiler import unshared
 from bayesirl.evidence.base import Scene
 from bayesirl.evidence.returns import Judgement
+from bayesirl.labels import aligned, coordinate, distinct_labels
 from bayesirl.mdp import MDP
 from bayesirl.planning.simulate import Follower
 from bayesirl.ranks.given import one_each
@@ -65,6 +66,7 @@ class Ratings(Judgement):
     ) -> None:
         rationality = number_or_prior("rationality", rationality)
         super().__init__(demos, discount, name, rationality=rationality)
+        ratings = aligned("ratings", ratings, episode=self.demos.ids)
         given = np.asarray(ratings)
         if levels is None and given.dtype.kind not in "biuf":
             raise ValueError("The ratings are not numbers. List `levels`, from worst to best.")

@@ -1,7 +1,5 @@
 """What all judgements of whole episodes share: the episodes' returns. They need no planning."""
 
-from __future__ import annotations
-
 from copy import copy
 from typing import Any, Self
 
@@ -17,6 +15,7 @@ from bayesirl.checks import number_or_prior
 from bayesirl.compiler import unshared
 from bayesirl.evidence.base import Evidence, Record, Scene, Sight
 from bayesirl.evidence.product import Product
+from bayesirl.labels import Labels
 from bayesirl.mdp import MDP
 from bayesirl.rewards import Reward
 from bayesirl.visits import Vectors, as_episodes, check_whole, step_payments, totals
@@ -49,6 +48,8 @@ class Judgement(Evidence):
                 raise ValueError(
                     f"Feature vectors need a LinearReward, not {type(reward).__name__}."
                 )
+            if len(axes := reward.labels(mdp)) == 1:
+                episodes = bound.demos = episodes.ordered(*axes.values())
             steps, tabular = step_payments(episodes, reward.parameter_shape(mdp)), False
         else:
             check_whole(episodes, mdp)
@@ -69,6 +70,9 @@ class Judgement(Evidence):
     _linear: bool
     _product: Product
     _terminal: NDArray[np.bool_] | None
+
+    def feature_names(self) -> Labels | None:
+        return self.demos.columns.labels if isinstance(self.demos, Vectors) else None
 
     def returns(self, scene: Scene) -> Float[Array, " episode"]:
         """Return each episode's return."""

@@ -1,7 +1,5 @@
 """Evidence from actions of which a few are not to be trusted."""
 
-from __future__ import annotations
-
 from copy import copy
 from functools import cached_property
 from typing import Any, Literal, Self

@@ -1,7 +1,5 @@
 """Evidence from routes through a road network, each to its own destination."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Self
@@ -13,16 +11,17 @@ from jaxtyping import Array, Float
 from numpy.typing import NDArray
 from scipy import sparse
 
-from bayesirl.checks import coordinate, known_number
+from bayesirl.checks import known_number
 from bayesirl.compiler import unshared
 from bayesirl.evidence.base import Evidence, Record, Scene
 from bayesirl.evidence.product import Product
+from bayesirl.labels import coordinate, require_order
 from bayesirl.mdp import MDP
 from bayesirl.planning.walks import Walks
 from bayesirl.rewards import Reward
 from bayesirl.worlds import Roads
 
-Route = Sequence[Hashable]
+type Route = Sequence[Hashable]
 
 
 class Routes(Evidence):
@@ -90,6 +89,8 @@ class Routes(Evidence):
                 f"The reward has shape {reward.shape(mdp)}. Routes needs one entry for each of "
                 f"{len(self.roads.labels)} roads, as LinearReward(roads.features(...), prior) has."
             )
+        if {*(labels := reward.state_labels() or ())} == {*self.roads.labels}:
+            require_order("The reward", "road", labels, self.roads.labels)
         return self
 
     def log_terms(self, scene: Scene) -> Float[Array, " episode"]:
@@ -99,7 +100,9 @@ class Routes(Evidence):
         odds = destination_log_odds(
             walks, log_sums, self.weights, self.first[whole:], self.last[whole:]
         )
-        return self._paid(scene.reward) + jnp.append(-ended, jax.nn.logsumexp(odds, axis=0))
+        return self._paid(walks.merged(scene.reward)) + jnp.append(
+            -ended, jax.nn.logsumexp(odds, axis=0)
+        )
 
     def unit_labels(self) -> NDArray[Any]:
         return np.arange(len(self.lengths))

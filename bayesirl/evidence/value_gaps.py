@@ -1,7 +1,5 @@
 """Margins between the expert's value and that of other policies."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -17,6 +15,7 @@ from bayesirl.evidence.base import Record, Scene
 from bayesirl.evidence.margins import Constraints, Margins, convex_best
 from bayesirl.evidence.product import Product
 from bayesirl.expert import as_policy, expert_flows
+from bayesirl.labels import kept
 from bayesirl.mdp import MDP
 from bayesirl.planning import HardMax
 from bayesirl.planning.payoff import known_reward
@@ -32,7 +31,7 @@ class _ValueGaps(Margins):
 
     def __init__(self, expert: Any, gain: float, violation: float, name: str | None) -> None:
         super().__init__(gain, violation, name)
-        self.expert = expert if isinstance(expert, Demonstrations) else np.array(expert, object)
+        self.expert = expert if isinstance(expert, Demonstrations) else kept(expert, object)
         #: What the method that made this evidence found, for the result to keep.
         self.findings: dict[str, tuple[tuple[str, ...], NDArray[Any]]] = {}
 
@@ -87,7 +86,7 @@ class PolicyPool(_ValueGaps):
         name: str | None = None,
     ) -> None:
         super().__init__(expert, gain, violation, name)
-        self.policies, self.least = [np.array(policy) for policy in policies], least
+        self.policies, self.least = [kept(policy) for policy in policies], least
         if not self.policies:
             raise ValueError("The pool is empty. Give at least one policy.")
 

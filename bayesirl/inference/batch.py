@@ -1,7 +1,7 @@
 """Many independent fits at once."""
 
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from typing import Any
 
 import cloudpickle
@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from bayesirl.checks import whole_number
 from bayesirl.inference.fitting import check_request, fit_quietly, warn_of_problems
-from bayesirl.inference.workers import cores
+from bayesirl.resources import cores
 
 
 class UnfinishedFitsError(RuntimeError):
@@ -68,18 +68,17 @@ def run_many(
     futures: list[Future[Any]] = []
     try:
         for job in jobs:
-            futures.append(
-                executor.submit(_run_parcel, cloudpickle.dumps((work, job)))
-                if executor
-                else threads.submit(work, *job)
-            )
+            futures.append(_sent(executor, work, job) if executor else threads.submit(work, *job))
         for n, future in enumerate(tqdm(futures, "fits", disable=not progress, delay=2)):
             try:
-                lost = executor and future.exception()
-                results[n] = work(*jobs[n]) if lost else future.result()
+                # A fault of the work's own is raised again when it is done here.
+                results[n] = work(*jobs[n]) if executor and _lost(future) else future.result()
             except Exception as error:
                 errors[n] = error
     except KeyboardInterrupt as interrupt:
+        for n, future in enumerate(futures):
+            if future.done() and not _lost(future):
+                results[n] = future.result()
         vars(interrupt)["results"] = results
         raise
     finally:
@@ -93,6 +92,22 @@ def run_many(
         failure.results = results
         raise failure from first
     return results
+
+
+def _sent(executor: Executor, work: Callable[..., Any], job: Any) -> Future[Any]:
+    try:
+        return executor.submit(_run_parcel, cloudpickle.dumps((work, job)))
+    except Exception as error:  # it is broken or shut down, or the job cannot travel
+        failed = Future[Any]()
+        failed.set_exception(error)
+        return failed
+
+
+def _lost(future: Future[Any]) -> bool:
+    try:
+        return future.exception() is not None
+    except CancelledError:
+        return True
 
 
 def _run_parcel(parcel: bytes) -> Any:

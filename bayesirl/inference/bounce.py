@@ -3,8 +3,6 @@
 A reflection keeps volume and can be run backwards, so the Metropolis step makes the chain exact.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax

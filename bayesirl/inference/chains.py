@@ -3,19 +3,21 @@
 import time
 from concurrent.futures import Executor
 from contextlib import closing
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from bayesirl.checks import whole_number
-from bayesirl.inference.checkpoint import Journal
+from bayesirl.inference.checkpoint import Checkpoint
 from bayesirl.inference.convergence import complaints
 from bayesirl.inference.curvature import LARGEST_MATRIX
 from bayesirl.inference.kernel import History, Kernel, Leg
 from bayesirl.inference.outcome import Outcome
 from bayesirl.inference.size import reserve
-from bayesirl.inference.workers import Crew, cores, join
+from bayesirl.inference.workers import Crew, join
+from bayesirl.resources import cores
 
 CHECK_EVERY, RESTARTS = 100, 4
 _COUNTS = ("diverging", "unsolved")
@@ -29,7 +31,7 @@ def run_chains(
     warmup: int | None = None,
     chains: int | None = None,
     executor: Executor | None = None,
-    checkpoint: Journal | None = None,
+    checkpoint: Checkpoint | None = None,
     progress: bool = True,
 ) -> Outcome:
     """Sample. Unless `draws` is given, double the run, thinning it, until it has converged."""
@@ -42,22 +44,27 @@ def run_chains(
 
     # The text bar works in terminals and notebooks alike, with no widgets to install.
     bar = tqdm(total=warmup + kept, desc="warm-up", disable=not progress, delay=2, unit="step")
-    with bar, closing(Crew(kernel, executor)) as crew:
-        run = _Run(crew, chains, rng, bar, checkpoint)
+    with (
+        bar,
+        closing(Crew(kernel, executor)) as crew,
+        closing(_Run(crew, chains, rng, bar, checkpoint)) as run,
+    ):
         run.warm_up(warmup)
         bar.set_description("sampling", refresh=False)
         try:
             run.sample_calmly(kept)
+            run.sample(kept)  # which is left to do only if it resumed while it was doubling
             worst = (outcome := run.outcome()).worst()
             longest = kernel.longest(outcome)
-            while draws is None and 1 < worst.shortfall <= longest / run.stride:
-                bar.total += kept * run.stride
-                run.double()
+            while draws is None and 1 < worst.shortfall <= longest / run.now.stride:
+                bar.total += kept * run.now.stride
+                run.double(kept)
                 worst = (outcome := run.outcome()).worst()
+            run.mark()
             walls = target.walled or bool(target.forbids)
             outcome.problems += complaints(worst, outcome.stats, walls=walls)
         except KeyboardInterrupt:
-            if not run.parts:
+            if not run.now.parts:
                 raise
             outcome = run.outcome()
             outcome.attrs["interrupted"] = 1
@@ -72,71 +79,121 @@ def run_chains(
     return outcome
 
 
+@dataclass
+class _Progress:
+    """All that a run needs to go on, as it stands between two legs."""
+
+    states: list[Any]
+    tuning: Any
+    parts: list[History]  # the draws kept
+    pending: list[History]  # the transitions since the last pause of warm-up, or the last draw
+    done: int = 0  # transitions
+    tuned: int = 0  # the last pause of warm-up
+    stride: int = 1
+    restarts: int = 0
+
+
 class _Run:
     def __init__(
-        self, crew: Crew, chains: int, rng: np.random.Generator, bar: Any, journal: Journal | None
+        self,
+        crew: Crew,
+        chains: int,
+        rng: np.random.Generator,
+        bar: Any,
+        checkpoint: Checkpoint | None,
     ) -> None:
-        self.crew, self.kernel, self.bar, self.journal = crew, crew.kernel, bar, journal
-        self.states, self.tuning = self.kernel.begin(chains, rng)
-        self.seeds = rng.integers(2**62, size=len(self.states)).tolist()
-        self.done, self.pace = 0, 1  # transitions made, and how many make a leg
-        self.stride, self.parts = 1, list[History]()
+        self.crew, self.kernel, self.bar, self.checkpoint = crew, crew.kernel, bar, checkpoint
+        saved = checkpoint and checkpoint.resume(rng)
+        fresh = _Progress(*self.kernel.begin(chains, rng), [], [])
+        self.seeds = rng.integers(2**62, size=len(fresh.states)).tolist()
+        self.pace = 1  # transitions that make a leg
+        self._marked: _Progress | None = None
+        self.now: _Progress = saved or fresh
+        bar.total, bar.n = max(bar.total, self.now.done), self.now.done
+
+    @property
+    def kept(self) -> int:
+        return sum(part["point"].shape[1] for part in self.now.parts)
 
     def warm_up(self, length: int) -> None:
         pauses = {round(share * length) for share in self.kernel.pauses}
-        for end in sorted(pause for pause in pauses if pause >= min(10, max(length, 1))):
-            since, parts = self.done, []
-            while self.done < end:
-                parts.append(self._leg(end - self.done, since))
-            self.states, self.tuning = self.kernel.retune(
-                self.states, self.tuning, join(parts, axis=1), last=end == length
+        for end in sorted(p for p in pauses if p >= min(10, max(length, 1)) and p > self.now.tuned):
+            while self.now.done < end:
+                history = self._leg(end - self.now.done, self.now.tuned)
+                self.now.pending = [*self.now.pending, history]
+            self.now.states, self.now.tuning = self.kernel.retune(
+                self.now.states, self.now.tuning, join(self.now.pending, axis=1), last=end == length
             )
+            self.now.tuned, self.now.pending = end, []
 
     def sample_calmly(self, draws: int) -> None:
         """Sample, starting over with shorter steps after a divergence."""
-        restarts = 0
-        while (had := sum(part["point"].shape[1] for part in self.parts)) < draws:
-            self.sample(min(CHECK_EVERY, draws - had))
-            diverged = any(np.any(part.get("diverging", False)) for part in self.parts)
-            if diverged and restarts < RESTARTS:
-                self.bar.total += min(had + CHECK_EVERY, draws)
-                self.states, self.parts, restarts = self.kernel.calm(self.states), [], restarts + 1
+        while self.now.stride == 1 and self.kept < draws:
+            self.sample(min((self.kept // CHECK_EVERY + 1) * CHECK_EVERY, draws))
+            diverged = any(np.any(part.get("diverging", False)) for part in self.now.parts)
+            if diverged and self.now.restarts < RESTARTS:
+                self.bar.total += self.kept
+                self.now.states, self.now.parts = self.kernel.calm(self.now.states), []
+                self.now.restarts += 1
 
     def sample(self, draws: int) -> None:
-        end, pending = self.done + draws * self.stride, list[History]()
-        while self.done < end:
-            history = self._leg(end - self.done, -1)
-            pending.append({k: v for k, v in history.items() if k[0] != "_"})
-            thinned, rest = _thin(join(pending, axis=1), self.stride)
-            pending = [rest]
-            self.parts += [thinned] if thinned["point"].shape[1] else []
+        """Go on until `draws` are kept."""
+        begun = sum(part["point"].shape[1] for part in self.now.pending)
+        end = self.now.done - begun + (draws - self.kept) * self.now.stride
+        while self.now.done < end:
+            history = {k: v for k, v in self._leg(end - self.now.done, -1).items() if k[0] != "_"}
+            thinned, rest = _thin(join([*self.now.pending, history], axis=1), self.now.stride)
+            self.now.pending = [rest]
+            self.now.parts = (
+                [*self.now.parts, thinned] if thinned["point"].shape[1] else self.now.parts
+            )
 
-    def double(self) -> None:
+    def double(self, draws: int) -> None:
         """Keep every other draw, and make as many transitions again."""
-        history = join(self.parts, axis=1)
-        self.parts, self.stride = [_thin(history, 2)[0]], 2 * self.stride
-        self.sample(history["point"].shape[1] // 2)
+        self.now.parts, self.now.stride = (
+            [_thin(join(self.now.parts, axis=1), 2)[0]],
+            2 * self.now.stride,
+        )
+        self.sample(draws)
 
     def outcome(self) -> Outcome:
         """Return the draws so far."""
-        stats = join(self.parts, axis=1)
+        stats = join(self.now.parts, axis=1)
         outcome = self.kernel.outcome(stats.pop("point"), stats)
-        outcome.attrs["thinning"] = self.stride
+        outcome.attrs["thinning"] = self.now.stride
         return outcome
 
+    def mark(self) -> None:
+        """Note a point to resume from. Nothing in it is changed in place afterwards."""
+        if self.checkpoint and self.now.done:
+            self._marked = replace(self.now)
+
+    def close(self) -> None:
+        self._save(now=True)
+
+    def _save(self, *, now: bool) -> None:
+        if self.checkpoint and (marked := self._marked):
+            self.checkpoint.save(
+                lambda: replace(
+                    marked, parts=_joined(marked.parts), pending=_joined(marked.pending)
+                ),
+                now=now,
+            )
+
     def _leg(self, most: int, tuning_since: int) -> History:
-        if not (record := self.journal and self.journal.replay()):
-            count, began = min(self.pace, most), time.perf_counter()
-            legs = [Leg(seed, self.done, count, tuning_since) for seed in self.seeds]
-            record = self.crew.advance(self.states, self.tuning, legs)
-            in_time = count * self.crew.leg_seconds / (time.perf_counter() - began)
-            self.pace = int(np.clip(in_time, 1, 4 * self.pace))
-            if self.journal:
-                self.journal.record(record)
-        self.states, history = record
-        self.done += history["point"].shape[1]
-        self.bar.update(history["point"].shape[1])
+        self.mark()
+        self._save(now=False)
+        count, began = min(self.pace, most), time.perf_counter()
+        legs = [Leg(seed, self.now.done, count, tuning_since) for seed in self.seeds]
+        self.now.states, history = self.crew.advance(self.now.states, self.now.tuning, legs)
+        in_time = count * self.crew.leg_seconds / (time.perf_counter() - began)
+        self.pace, self.now.done = int(np.clip(in_time, 1, 4 * self.pace)), self.now.done + count
+        self.bar.update(count)
         return history
+
+
+def _joined(histories: list[History]) -> list[History]:
+    return [join(histories, axis=1)] if histories else []
 
 
 def _thin(history: History, stride: int) -> tuple[History, History]:

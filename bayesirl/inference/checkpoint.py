@@ -1,106 +1,117 @@
-"""A journal of a run's legs, from which a killed fit resumes to the same draws.
+"""The latest state of a run of Markov chains, from which a killed fit resumes to the same draws.
 
-Everything between legs follows from the seed, so a resumed run does it again and reads each leg's
-outcome back. A record is its length, then an ``.npz`` of plain arrays: nothing is unpickled.
+The file is a header and an ``.npz`` of plain arrays, replaced whole. Nothing is unpickled.
 """
 
+import dataclasses
+import glob
 import hashlib
-import io
 import json
-import os
 import sys
+import time
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bayesirl.inference.kernel import UnsuitableError
 from bayesirl.inference.target import Target
+from bayesirl.saving import atomically
 from bayesirl.version import __version__
 
-MAGIC = b"bayesirl checkpoint\n"
+MAGIC, LAYOUT = b"bayesirl checkpoint\n", 2
+WRITING_SHARE = 0.03  # of a run's time, at most
+
+_CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, frozenset, dict)}
 
 
-class Journal:
-    """Hands back what was recorded, in order, and then records."""
+class Checkpoint:
+    """A fit's file. The fit may try several samplers in turn, and only the latest is kept.
 
-    def __init__(self, path: str | os.PathLike[str], target: Target, settings: Any) -> None:
-        self.path = Path(path)
-        identity = target.program.checksum() + repr((__version__, settings)).encode()
-        header = MAGIC + hashlib.sha256(identity).digest()
-        with self.path.open("ab+") as file:  # which shows now whether it can be written
-            file.seek(0)
-            found = file.read(len(header))
-        if not header.startswith(found):
-            other = "one for other data, settings or versions" if MAGIC in found else "another file"
-            raise ValueError(
-                f"{path} is not this fit's checkpoint, but {other}. Move or delete it."
-            )
-        self.position = len(header) if found == header else None
-        self._header = b"" if self.position else header
-        if self._header:  # it appears with its first record, so a refused fit leaves nothing
-            self.path.unlink()
+    The caller holds a lock on it.
+    """
 
-    def replay(self) -> Any:
-        """Return the next record, or None once they run out."""
-        if self.position is None:
-            return None
-        with self.path.open("rb+") as file:
-            file.seek(self.position)
-            size = int.from_bytes(file.read(8), "little")
-            try:
-                data = io.BytesIO(file.read(min(size, self.path.stat().st_size)))
-                if len(data.getbuffer()) < size:
-                    raise EOFError
-                with np.lib.npyio.NpzFile(data) as arrays:
-                    record = _rebuilt(json.loads(arrays["layout"].item()), arrays)
-            except (zipfile.BadZipFile, ValueError, KeyError, EOFError):
-                file.truncate(self.position)  # the end, or a record that the kill cut short
-                self.position = None
-                return None
-            self.position = file.tell()
-        return record
+    def __init__(self, path: Path, target: Target, settings: Any) -> None:
+        self.path, self._attempt, self._due = path, 0, 0.0
+        identity = target.program.checksum() + repr((__version__, LAYOUT, settings)).encode()
+        #: Identifies the data, model and settings.
+        self.digest = hashlib.sha256(identity).hexdigest()
+        self._header = MAGIC + self.digest.encode()
+        self._saved = self._read() if path.exists() else None
+        for draft in path.parent.glob(f".{glob.escape(path.name)}.{'?' * 32}.part"):
+            draft.unlink()  # of a run that was killed as it wrote
 
-    def record(self, record: Any) -> None:
+    def resume(self, rng: np.random.Generator) -> Any:
+        """Begin the next sampler's run. Return its saved progress, with `rng` as it then was."""
+        self._attempt, progress = self._attempt + 1, None
+        if self._saved and self._saved[0] > self._attempt:
+            raise UnsuitableError  # as the saved run found
+        if self._saved:
+            (_, rng.bit_generator.state, progress), self._saved = self._saved, None
+        self._rng = rng.bit_generator.state
+        return progress
+
+    def save(self, progress: Callable[[], Any], *, now: bool = False) -> None:
+        """Write the progress, unless the last write was too recent for what it cost."""
+        if (began := time.monotonic()) < self._due and not now:
+            return
         arrays: dict[str, Any] = {}
-        arrays["layout"] = np.array(json.dumps(_laid_out(record, arrays)))
-        np.savez(data := io.BytesIO(), allow_pickle=False, **arrays)
-        with self.path.open("ab") as file:
-            file.write(self._header + len(data.getbuffer()).to_bytes(8, "little") + data.getvalue())
-        self._header = b""
+        layout = json.dumps(_encoded((self._attempt, self._rng, progress()), arrays)).encode()
+        with atomically(self.path, overwrite=True) as draft, draft.open("wb") as file:
+            file.write(self._header)
+            np.savez(file, allow_pickle=False, layout=np.frombuffer(layout, np.uint8), **arrays)
+        self._due = began + (time.monotonic() - began) / WRITING_SHARE
+
+    def _read(self) -> Any:
+        with self.path.open("rb") as file:
+            if not self._header.startswith(found := file.read(len(self._header))):
+                other = "one for other data, settings or versions"
+                raise ValueError(
+                    f"{self.path} is not this fit's checkpoint, but "
+                    f"{other if MAGIC in found else 'another file'}. Move or delete it."
+                )
+            try:
+                with np.lib.npyio.NpzFile(file) as arrays:
+                    return _decoded(json.loads(arrays["layout"].tobytes()), arrays)
+            except zipfile.BadZipFile, ValueError, KeyError, EOFError:
+                return None  # it was damaged, and starting over gives the same draws
 
 
-def _laid_out(thing: Any, arrays: dict[str, Any]) -> Any:
-    if isinstance(thing, dict):
-        return ["dict", {key: _laid_out(own, arrays) for key, own in thing.items()}]
-    if isinstance(thing, list | tuple):
-        kind = f"{type(thing).__module__}:{type(thing).__name__}"
-        return [kind, [_laid_out(own, arrays) for own in thing]]
-    if thing is None or type(thing) in (bool, int, float, str):
+def _encoded(thing: Any, arrays: dict[str, Any]) -> Any:
+    kind = type(thing)
+    if thing is None or kind in (bool, int, float, str):
         return ["plain", thing]
     if isinstance(thing, bytes):
         return ["bytes", thing.hex()]
+    if isinstance(thing, np.generic):
+        return ["scalar", [thing.dtype.name, thing.item()]]
+    if dataclasses.is_dataclass(thing):
+        thing = [getattr(thing, field.name) for field in dataclasses.fields(thing)]
+    if isinstance(thing, list | tuple | frozenset | dict):
+        parts = thing.items() if isinstance(thing, dict) else thing
+        return [f"{kind.__module__}:{kind.__name__}", [_encoded(own, arrays) for own in parts]]
     arrays[name := str(len(arrays))] = np.asarray(thing)
-    return ["scalar" if isinstance(thing, np.generic) else "array", name]
+    return ["array", name]
 
 
-def _rebuilt(layout: Any, arrays: Any) -> Any:
+def _decoded(layout: Any, arrays: Any) -> Any:
     kind, content = layout
     match kind:
         case "plain":
             return content
         case "bytes":
             return bytes.fromhex(content)
-        case "array" | "scalar":
-            return arrays[content][()] if kind == "scalar" else arrays[content]
-        case "dict":
-            return {key: _rebuilt(own, arrays) for key, own in content.items()}
-    parts, (module, name) = [_rebuilt(own, arrays) for own in content], kind.split(":")
+        case "scalar":
+            return np.dtype(content[0]).type(content[1])
+        case "array":
+            return arrays[content]
+    parts, (module, name) = [_decoded(own, arrays) for own in content], kind.split(":")
     if module == "builtins":
-        return parts if name == "list" else tuple(parts)
-    named = getattr(sys.modules.get(module), name, None)
-    if not (
-        module.startswith("bayesirl.") and isinstance(named, type) and issubclass(named, tuple)
-    ):
+        return _CONTAINERS[name](parts)
+    record: Any = getattr(sys.modules.get(module), name, None)
+    is_record = hasattr(record, "_fields") or dataclasses.is_dataclass(record)
+    if not (module.startswith("bayesirl.inference.") and is_record):
         raise KeyError(kind)
-    return tuple.__new__(named, parts)
+    return record(*parts)

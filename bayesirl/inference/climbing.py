@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 from bayesirl.inference.target import Vector
 
-Density = Callable[[Vector], tuple[float, Vector]]
+type Density = Callable[[Vector], tuple[float, Vector]]
 
 LARGEST_DENSE = 400  # coordinates; SLSQP's steps cost their cube
 

@@ -1,7 +1,5 @@
 """The flat vector that backends move, and how it maps to a model's unknowns."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from math import prod
 from typing import Any, Literal
@@ -20,8 +18,8 @@ from bayesirl.sites import Site, core_of, shape_of
 
 #: "free": all of R^n, with the Jacobian. "box": intervals become [0, 1] and half-lines [0, inf),
 #: with no Jacobian, so that a mode on a bound can be reached. "own": the user's own values.
-Space = Literal["free", "box", "own"]
-Kind = Literal["real", "interval", "half-line", "discrete", "other"]
+type Space = Literal["free", "box", "own"]
+type Kind = Literal["real", "interval", "half-line", "discrete", "other"]
 
 EDGE = 1e-12  # how close to a bound the box goes; densities may be infinite on the bound itself
 

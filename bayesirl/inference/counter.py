@@ -1,7 +1,5 @@
 """Showing the progress of backends whose length is not known."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar

@@ -3,9 +3,10 @@
 import inspect
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import xarray as xr
 from bayesirl.checks import whole_number
 from bayesirl.inference.bounce import Bounce
 from bayesirl.inference.chains import run_chains
-from bayesirl.inference.checkpoint import Journal
+from bayesirl.inference.checkpoint import Checkpoint
 from bayesirl.inference.convergence import ConvergenceWarning
 from bayesirl.inference.counter import counting
 from bayesirl.inference.kernel import UnsuitableError
@@ -34,6 +35,7 @@ from bayesirl.inference.value_hmc import ValueHmc
 from bayesirl.inference.value_space import ValueSpace
 from bayesirl.inference.variational import fit_vi
 from bayesirl.inference.workers import one_blas_thread
+from bayesirl.saving import locked
 from bayesirl.several import Mixture, SpatialSubgoals, Subgoals
 from bayesirl.storage import read_json
 
@@ -88,7 +90,7 @@ def fit(
     executor
         Any `concurrent.futures.Executor`, to run the chains on.
     checkpoint
-        A file in which a Markov chain records its progress. The same call resumes from it, to the
+        A file in which a Markov chain keeps its progress. The same call resumes from it, to the
         same draws as an unbroken run. Delete it once the result is saved.
     **options
         ``target_accept`` for NUTS; ``grid``, a step, for the original PolicyWalk; ``jacobian``
@@ -146,16 +148,10 @@ def fit_quietly(
     check_request(model, method, options)
     rng = np.random.default_rng(whole_number("seed", seed, least=0))
     reserve_planning(model)
-    if "checkpoint" in options:
-        settings = sorted(
-            item for item in options.items() if item[0] not in ("checkpoint", "executor")
-        )
-        focus = np.asarray(getattr(model, "focus", None)).tolist()
-        journal = Journal(options["checkpoint"], Target(model), (method, seed, settings, focus))
-        options = options | {"checkpoint": journal}
     options = options | {"progress": progress}
     mixed = isinstance(getattr(model, "reward", None), Mixture)
-    with one_blas_thread():
+    with one_blas_thread(), _checkpoint(model, method, seed, options) as checkpoint:
+        options |= {"checkpoint": checkpoint} if checkpoint else {}
         if method == "auto":
             outcome = _fastest_exact(Target(model), rng, options)
         elif method == "policywalk" and mixed and "grid" not in options:
@@ -167,6 +163,8 @@ def fit_quietly(
             taken = _taken_by(_OTHERS[method], options)
             with counting(method, show=progress and "progress" not in taken):
                 outcome = _OTHERS[method](model, rng, **taken)
+        if checkpoint:
+            outcome.attrs["checkpoint"] = checkpoint.digest
         target, prior = outcome.target, None
         shown = beside_prior and method != "map" and "interrupted" not in outcome.attrs
         if target.model and (shown or target.forbids):
@@ -198,6 +196,22 @@ def check_request(model: Any, method: str, options: dict[str, Any]) -> None:
         raise TypeError(
             "executor must be a concurrent.futures.Executor, such as Dask's client.get_executor()."
         )
+
+
+@contextmanager
+def _checkpoint(
+    model: Any, method: str, seed: int, options: dict[str, Any]
+) -> Iterator[Checkpoint | None]:
+    if "checkpoint" not in options:
+        yield None
+        return
+    path, free = Path(options["checkpoint"]), ("checkpoint", "executor", "progress")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"There is no folder {path.parent} for the checkpoint.")
+    settings = sorted(item for item in options.items() if item[0] not in free)
+    focus = np.asarray(getattr(model, "focus", None)).tolist()
+    with locked(path.with_name(f".{path.name}.lock"), path):
+        yield Checkpoint(path, Target(model), (method, seed, settings, focus))
 
 
 def _fastest_exact(target: Target, rng: np.random.Generator, options: dict[str, Any]) -> Outcome:

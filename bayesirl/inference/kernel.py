@@ -16,7 +16,7 @@ from bayesirl.inference.target import Target
 
 #: Arrays ``[chain, transition, ...]``: "point", the sample statistics, and under names that start
 #: with "_" whatever tuning needs.
-History = dict[str, NDArray[Any]]
+type History = dict[str, NDArray[Any]]
 
 BUFFER = 32  # transitions in one compiled call
 

@@ -17,7 +17,7 @@ from bayesirl.several.base import is_scoped
 
 OWNERS_JUDGED = 32  # of a mixture's, evenly spaced
 
-Arrays = dict[str, NDArray[Any]]
+type Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass

@@ -9,6 +9,7 @@ from bayesirl.inference.axes import storable
 from bayesirl.inference.outcome import Outcome
 from bayesirl.inference.size import MOST_ENTRIES, affordable
 from bayesirl.inference.target import Target, Vector
+from bayesirl.labels import Axis, is_numbered, order_of
 from bayesirl.several import Several
 from bayesirl.storage import checked_result
 
@@ -26,6 +27,7 @@ def points_of(idata: xr.DataTree, target: Target) -> Vector:
     """Return a result's ``[chain, draw, coordinate]`` draws, in a target's "own" space."""
     posterior, reward = checked_result(idata)["posterior"], target.model and target.model.reward
     restored = reward.restore(posterior) if isinstance(reward, Several) else {}
+    labels = target.model.form.labels(target.model.mdp) if target.model else {}
     columns = []
     for block in target.blocks:
         draws: Any = restored.get(storable(block.name), posterior.get(storable(block.name)))
@@ -34,6 +36,10 @@ def points_of(idata: xr.DataTree, target: Target) -> Vector:
                 f"The model needs draws of {block.name!r} with shape {block.shape}, which this "
                 "result lacks. Give a model with the same unknowns as the one fitted."
             )
+        for dim in labels.keys() & getattr(draws, "dims", ()):
+            if not is_numbered(fitted := draws[dim].values.tolist()):
+                order = order_of("the result", dim, Axis(dim, fitted), labels[dim])
+                draws = draws if order is None else draws.isel({dim: order})
         columns.append(np.reshape(np.asarray(draws), (*draws.shape[:2], -1)))
     return np.concatenate(columns, axis=2, dtype=np.float64)
 

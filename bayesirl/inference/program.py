@@ -5,8 +5,6 @@ compile again for each new data set. So each fit traces afresh; the arrays that 
 over become arguments, and what is left is identified by a digest of its operations.
 """
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from bayesirl.checks import coordinate, kind_of
+from bayesirl.checks import kind_of
 from bayesirl.identifiability import blindness
 from bayesirl.inference.axes import axes_of, storable
 from bayesirl.inference.labels.findings import add_findings
@@ -21,6 +21,7 @@ from bayesirl.inference.pointwise import (
 from bayesirl.inference.prior import FEWEST_DRAWS, PriorSample
 from bayesirl.inference.size import MOST_ENTRIES
 from bayesirl.inference.target import LOG_PRIOR, Target
+from bayesirl.labels import coordinate
 from bayesirl.model import Model
 from bayesirl.several import Several
 from bayesirl.storage import FORMAT, mdp_to_dataset

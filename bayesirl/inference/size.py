@@ -3,12 +3,11 @@
 from math import prod
 from typing import Any
 
-import psutil
-
 from bayesirl.evidence import Evidence
 from bayesirl.inference.target import Target
 from bayesirl.mdp import MDP
 from bayesirl.model import Model
+from bayesirl.resources import require_memory
 from bayesirl.several import Hierarchical, Several, Subgoals
 
 #: A derived array with more entries than this is left out of a result, and computed on demand.
@@ -30,7 +29,7 @@ def affordable(target: Target, draws: int) -> bool:
 
 def reserve_planning(model: Any) -> None:
     """Refuse a model of which even one gradient does not fit in memory."""
-    _require(
+    require_memory(
         _planning_bytes(model),
         "Planning",
         "Use fewer states or a shorter horizon; a discount in place of a horizon needs one step's "
@@ -42,7 +41,7 @@ def reserve(target: Target, *, draws: int, matrices: int = 0, copies: int = 1) -
     """Refuse a fit that keeps `draws` points, square `matrices` and `copies` of the planner."""
     sites = [prod(shape.shape) for shape in target.shapes.sites.values()]
     per_draw = 3 * target.size + 2 * sum(size for size in sites if size <= target.size)
-    _require(
+    require_memory(
         8 * (draws * per_draw + matrices * target.size**2) + copies * _planning_bytes(target.model),
         f"Keeping {draws:,} draws of {target.size:,} unknowns",
         "Ask for fewer draws or chains, describe the reward by a few features with LinearReward, "
@@ -69,12 +68,3 @@ def _planning_bytes(model: Any) -> int:
     worlds = _worlds(model)
     tables = sum(m.n_states * m.n_actions * (8 * m.horizon if m.horizon else 16) for m in worlds)
     return 8 * (tables + sum(6 * mdp.transitions.nnz for mdp in worlds))
-
-
-def _require(needed: int, what: str, way_out: str) -> None:
-    available = psutil.virtual_memory().available
-    if needed > available:
-        raise MemoryError(
-            f"{what} needs about {needed / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB is "
-            f"available. {way_out}"
-        )

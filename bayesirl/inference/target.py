@@ -1,7 +1,5 @@
 """A model as backends see it: a log density over one flat vector."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from operator import itemgetter
@@ -23,8 +21,10 @@ from bayesirl.model import Model
 from bayesirl.several.base import is_scoped
 from bayesirl.sites import Site, is_latent, survey
 
-Vector = NDArray[np.float64]
-Values = dict[str, Any]  # each planning problem's state values, from which the next solve starts
+type Vector = NDArray[np.float64]
+type Values = dict[
+    str, Any
+]  # each planning problem's state values, from which the next solve starts
 
 LOG_PRIOR = "log_prior:"  # begins the name of a site's own log density, without any Jacobian
 BATCH_BYTES = 2**24

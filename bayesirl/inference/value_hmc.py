@@ -4,8 +4,6 @@ Leapfrog steps are reversible and keep volume whatever force they follow, so the
 however rough the stand-in is. A poor stand-in only lowers the acceptance rate.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax

@@ -7,8 +7,6 @@ good enough to steer by; the exact density is the model's own at the mapped poin
 Jacobian. A reward for each state and action is read off Q in the same way, with the same Jacobian.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any, NamedTuple
 

@@ -1,6 +1,5 @@
 """Running lanes of chains side by side: on threads and devices here, or on any executor."""
 
-import os
 import threading
 import uuid
 from collections import OrderedDict
@@ -12,20 +11,14 @@ from typing import Any
 import cloudpickle
 import jax
 import numpy as np
-import psutil
 from threadpoolctl import ThreadpoolController
 
 from bayesirl.inference.kernel import BUFFER, History, Kernel, Leg
+from bayesirl.resources import cores
 
 _BLAS = ThreadpoolController().select(user_api="blas")
 _limit_lock, _limits = threading.Lock(), list[Any]()
 _received: OrderedDict[str, Kernel] = OrderedDict()  # in a worker: the kernels of the latest fits
-
-
-def cores() -> int:
-    """The number of cores that this process may use."""
-    affinity = getattr(psutil.Process(), "cpu_affinity", None)  # macOS has none
-    return len(affinity()) if affinity else os.cpu_count() or 1
 
 
 @contextmanager

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesirl.checks import coordinate
 from bayesirl.io.files import letters
 from bayesirl.io.labels import indices
 from bayesirl.io.names import as_numbers
+from bayesirl.io.strays import refuse_strays
 from bayesirl.io.table import Columns, Source, Table
+from bayesirl.labels import coordinate
 from bayesirl.mdp import MDP
 
 STATE_COLUMNS = ("terminal", "initial_probability", "row", "column")
@@ -47,12 +48,13 @@ def read_features(
     [[0.0], [0.5]]
     """
     table = Table(source, columns, required=("state",), optional=("action",), others=True)
-    spelled = {letters(name): name for name in table.others} | {name: name for name in table.others}
-    for name in [
-        name for name in use or () if name not in spelled and letters(name) not in spelled
-    ]:
-        raise ValueError(f"{table.name} has no feature {name!r}. It has {table.others!r:.300}.")
-    names = table.others if use is None else [spelled.get(n, spelled.get(letters(n))) for n in use]
+    if use is None:
+        table.refuse_unnamed()
+    names = (
+        table.others
+        if use is None
+        else [_feature(table, own) for own in ([use] if isinstance(use, str) else use)]
+    )
     if not names or (by_action and "action" in table):
         raise ValueError(f"{table.name} needs a column of features, and for by_action no `action`.")
     keys, needed = (
@@ -71,7 +73,7 @@ def read_features(
         )
         raise ValueError(f"{table.name} has no row for {what}. Add one, with 0 for no feature.")
     values = np.zeros((needed.size, len(names)))
-    values[keys] = np.column_stack([table.numbers(name, other=True) for name in names])
+    values[keys] = table.features(names)
     values = values.reshape(*needed.shape, -1)
     if by_action:
         values = np.column_stack([np.ones(mdp.n_states), values - values.mean(axis=0)])
@@ -82,6 +84,17 @@ def read_features(
     coords = {"state": coordinate(mdp.states), "action": coordinate(mdp.actions)}
     coords = dict(list(coords.items())[: values.ndim - 1]) | {"feature": coordinate(names)}
     return xr.DataArray(values, coords, name="features")
+
+
+def _feature(table: Table, name: Hashable) -> Hashable:
+    """Find a feature by its header, or else by the only header that is spelled much like it."""
+    alike = [own for own in table.others if own == name]
+    alike = alike or [own for own in table.others if letters(own) == letters(name)]
+    if not alike:
+        raise ValueError(f"{table.name} has no feature {name!r}. It has {table.others!r:.300}.")
+    if len(set(alike)) > 1:
+        raise ValueError(f"In {table.name}, {name!r} may be any of {alike}. Give the exact header.")
+    return alike[0]
 
 
 def read_states(source: Source, *, columns: Columns | None = None) -> dict[str, Any]:
@@ -99,6 +112,7 @@ def read_states(source: Source, *, columns: Columns | None = None) -> dict[str, 
     table = Table(source, columns, required=("state",), optional=STATE_COLUMNS)
     names = table.names("state")
     table.refuse_repeats(names.codes, "state")
+    refuse_strays(table, names)
     labels, order = names.texts, np.arange(len(names.texts))
     if np.isfinite(as_numbers(labels)).all():
         rank, labels = names.sorted_labels()  # type: ignore[assignment]
@@ -111,6 +125,8 @@ def read_states(source: Source, *, columns: Columns | None = None) -> dict[str, 
         found["terminal"] = flags[order].astype(bool)
     if "initial_probability" in table:
         found["initial"] = table.numbers("initial_probability")[order]
+    if ("row" in table) != ("column" in table) and any(map((columns or {}).get, STATE_COLUMNS[2:])):
+        raise ValueError(f"A map needs both row and column, and {table.name} has just one.")
     if "row" in table and "column" in table:
         row, column = (
             np.unique(table.numbers(k), return_inverse=True)[1] for k in ("row", "column")

@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bayesirl.checks import check_size, finite_array, whole_number
+from bayesirl.labels import aligned, axes_of
 
 
 class Bins:
     """Equal cells between `low` and `high` on each axis, and one more state for having ended.
 
-    Observations beyond the range go to the nearest cell. With two axes, plots are maps with the
+    A cell includes its lower edge, and observations beyond the range go to the nearest cell.
+    The parts of a ``Tuple`` or ``Dict`` observation are axes in the order of their space.
+    With two axes, plots are maps with the
     first across and the second upwards, and the end state stands alone on the right.
 
     Examples
@@ -25,6 +28,10 @@ class Bins:
     """
 
     def __init__(self, low: ArrayLike, high: ArrayLike, counts: int | Sequence[int]) -> None:
+        self._names = next((own[0].labels for own in map(axes_of, (low, high)) if own), None)
+        high, counts = (
+            aligned(*own, axis=self._names) for own in (("high", high), ("counts", counts))
+        )
         self.low, self.high = (
             np.ravel(finite_array(*own)) for own in (("low", low), ("high", high))
         )
@@ -32,6 +39,7 @@ class Bins:
             raise ValueError(
                 f"Give one low and one higher high for each axis; got {low!r} and {high!r}."
             )
+        self._rounding = max(_rounding(low), _rounding(high))
         self.counts = [whole_number("counts", n) for n in np.broadcast_to(counts, self.low.shape)]
         #: The terminal state of episodes that ended, as opposed to being cut short.
         self.end = prod(self.counts)
@@ -39,10 +47,14 @@ class Bins:
 
     def states_of(self, observations: ArrayLike) -> NDArray[np.int64]:
         """Return the state of each ``[row, axis]`` observation."""
+        observations = aligned("observations", observations, row=None, axis=self._names)
         rows = finite_array("observations", observations)
         if (rows := rows.reshape(len(rows), -1)).shape[1] != len(self.low):
             raise ValueError(f"The observations have {rows.shape[1]} axes, not {len(self.low)}.")
-        cells = np.floor((rows - self.low) / (self.high - self.low) * self.counts)
+        # A value that rounding left just short of an edge is on it.
+        rounding = max(self._rounding, _rounding(observations))
+        slack = 2 * rounding * np.maximum(np.abs(self.low), np.abs(self.high))
+        cells = np.floor((rows + slack - self.low) / (self.high - self.low) * self.counts)
         return np.ravel_multi_index(
             tuple(np.clip(cells, 0, np.array(self.counts) - 1).astype(int).T), self.counts
         )
@@ -74,3 +86,7 @@ class Bins:
     def _axes(self) -> list[NDArray[np.float64]]:
         ends = zip(self.low, self.high, self.counts, strict=True)
         return [low + (np.arange(count) + 0.5) * (high - low) / count for low, high, count in ends]
+
+
+def _rounding(values: Any) -> float:
+    return float(np.finfo(np.float32 if np.asarray(values).dtype == np.float32 else np.float64).eps)

@@ -1,6 +1,7 @@
 """Episodes and dynamics in other libraries' forms. None is imported, and nothing is unpickled.
 
-Observations are state indices, or anything that `bins` turns into states.
+Observations are state indices, values of a finite Gymnasium space, or anything that `bins` turns
+into states.
 """
 
 import os
@@ -15,6 +16,11 @@ from bayesirl.checks import whole_number
 from bayesirl.demonstrations import NO_ACTION, Demonstrations
 from bayesirl.io.bins import Bins
 from bayesirl.mdp import MDP
+from bayesirl.spaces import columns, numbered
+
+#: The flags on an episode's last row: D4RL's, Gymnasium's and Gym's. `ENDS` exclude time limits.
+ENDS = ("terminals", "terminations", "terminated")
+FLAGS = (*ENDS, "timeouts", "truncations", "truncated", "dones")
 
 
 def from_rollouts(
@@ -34,28 +40,17 @@ def from_rollouts(
     >>> len(from_rollouts(gymnasium.make("FrozenLake-v1"), lambda state: 1, episodes=9))
     9
     """
-    actions: list[Any]
+    if hasattr(env, "num_envs"):
+        raise TypeError("This is a vector of environments. Give one, as gymnasium.make does.")
     found, steps = [], whole_number("steps", steps)
-    first_state, first_action = (
-        getattr(s, "start", 0) for s in (env.observation_space, env.action_space)
-    )
     for n in range(whole_number("episodes", episodes)):
-        seen, actions, ended, cut = (
-            [np.copy(env.reset(seed=None if n else seed)[0])],
-            [],
-            False,
-            False,
-        )
-        while not (ended or cut or len(actions) == steps):
-            actions.append(policy(seen[-1][()]))
-            observation, _, ended, cut, _ = env.step(actions[-1])
-            seen.append(np.copy(observation))
-        found.append(
-            (
-                _states(np.array(seen) - (0 if bins else first_state), bins, ended),
-                _flat(np.array(actions) - first_action, "actions"),
-            )
-        )
+        observation, ended, cut = env.reset(seed=None if n else seed)[0], False, False
+        seen, taken = [columns(env.observation_space, observation)], list[Any]()
+        while not (ended or cut or len(taken) == steps):
+            taken.append(columns(env.action_space, action := policy(observation)))
+            observation, _, ended, cut, _ = env.step(action)
+            seen.append(columns(env.observation_space, observation))
+        found.append(_episode(env, np.vstack(seen), np.vstack(taken), bins, ended))
     return Demonstrations(found)
 
 
@@ -63,8 +58,9 @@ def from_minari(dataset: Any, *, bins: Bins | None = None) -> Demonstrations:
     """Read a ``minari.MinariDataset``, in either of its formats."""
     found, ids = [], []
     for episode in dataset.iterate_episodes():
-        states = _states(episode.observations, bins, episode.terminations[-1])
-        found.append((states, _flat(episode.actions, "actions")[: len(states) - 1]))
+        seen = columns(dataset.observation_space, episode.observations)
+        taken = columns(dataset.action_space, episode.actions)[: len(seen) - 1]
+        found.append(_episode(dataset, seen, taken, bins, episode.terminations[-1]))
         ids.append(episode.id)
     return Demonstrations(found, ids=ids)
 
@@ -95,14 +91,16 @@ def from_flat(arrays: Mapping[str, Any], *, bins: Bins | None = None) -> Demonst
     """Read D4RL's layout, from a dictionary or an open HDF5 or ``.npz`` file.
 
     It has a row for each decision: ``observations``, ``actions``, and the flags ``terminals`` and
-    ``timeouts`` on an episode's last. ``next_observations``, if there, give its final state.
+    ``timeouts`` on an episode's last. ``next_observations``, if there, give its final state, and
+    show the resets that no flag marks. ``terminations``, ``truncations`` and ``dones`` are flags
+    too.
 
     Examples
     --------
     >>> from_flat({"observations": [0, 1, 5, 6], "actions": [1] * 4, "terminals": [0, 1, 0, 1]})
     Demonstrations(2 episodes, 4 decisions)
     """
-    flags = [name for name in ("terminals", "timeouts") if name in arrays]
+    flags = [name for name in FLAGS if name in arrays]
     if not flags or "observations" not in arrays or "actions" not in arrays:
         raise ValueError(f"Give observations, actions, and terminals or timeouts; got {[*arrays]}.")
     states, actions = _states(arrays["observations"], bins), _flat(arrays["actions"], "actions")
@@ -114,12 +112,14 @@ def from_flat(arrays: Mapping[str, Any], *, bins: Bins | None = None) -> Demonst
             raise ValueError(f"{name} must be flags, 0 or 1.")
     if (padded := actions < 0).any():
         raise ValueError(f"actions[{padded.argmax()}] is negative. If that is padding, drop it.")
+    if "next_observations" in arrays:
+        marks["resets"] = _resets(arrays["observations"], arrays["next_observations"])
     last = np.union1d(np.flatnonzero(np.any([*marks.values()], axis=0)), len(states) - 1)
     final = np.full(len(last), -1)
     if "next_observations" in arrays:
         final = _states(np.asarray(arrays["next_observations"])[last], bins)
-    if bins and "terminals" in marks:
-        final = np.where(marks["terminals"][last], bins.end, final)
+    for name in marks.keys() & ENDS:
+        final = np.where(marks[name][last], bins.end, final) if bins else final
     listed, lengths = final >= 0, np.diff(last, prepend=-1)
     states = np.insert(
         states.astype(np.result_type(states, final)), last[listed] + 1, final[listed]
@@ -161,6 +161,26 @@ def from_quantecon(problem: Any, **options: Any) -> MDP:
         )
         possible = np.isin(np.arange(np.prod(shape)), pairs[possible]).reshape(shape)
     return MDP(moves, **{"discount": problem.beta, "available": possible} | options)
+
+
+def _episode(env: Any, seen: Any, taken: Any, bins: Bins | None, ended: Any) -> tuple[Any, Any]:
+    seen = seen if bins else numbered("observation", env.observation_space, seen)
+    return _states(seen, bins, ended), _flat(numbered("action", env.action_space, taken), "actions")
+
+
+def _resets(observations: Any, following: Any) -> Any:
+    """Mark the rows whose next observation is not where the next row begins."""
+    seen, following = np.asarray(observations), np.asarray(following)
+    if following.size != seen.size:
+        raise ValueError(
+            f"observations has shape {seen.shape}, next_observations {following.shape}."
+        )
+    # Equal, but for one of the two being stored in float32.
+    rounding = 1e-6 * (
+        seen.dtype.kind == following.dtype.kind == "f" and seen.dtype != following.dtype
+    )
+    same = np.isclose(following.reshape(seen.shape)[:-1], seen[1:], rtol=rounding, atol=rounding)
+    return np.append(~same.all(axis=tuple(range(1, seen.ndim))), True)
 
 
 def _states(observations: Any, bins: Bins | None, ended: Any = False) -> Any:

@@ -5,16 +5,17 @@ from typing import Any, Literal
 import numpy as np
 from scipy import sparse
 
-from bayesirl.checks import check_size, distinct_labels
+from bayesirl.checks import check_size
 from bayesirl.demonstrations import Demonstrations
 from bayesirl.io.bins import Bins
-from bayesirl.io.episodes import episodes_in, steps_table
-from bayesirl.io.names import Names
+from bayesirl.io.episodes import Steps
+from bayesirl.io.order import Gaps
 from bayesirl.io.table import Columns, Source
 from bayesirl.io.transitions import terminal_mask
-from bayesirl.mdp import MDP
+from bayesirl.labels import distinct_labels
+from bayesirl.mdp import MDP, boolean_mask
 
-Unseen = Literal["stay", "typical", "unavailable"]
+type Unseen = Literal["stay", "typical", "unavailable"]
 
 ASSUMED = {
     "stay": "are assumed to stay where they are",
@@ -31,6 +32,7 @@ def estimate_mdp(
     unseen: Unseen = "stay",
     bins: Bins | None = None,
     columns: Columns | None = None,
+    gaps: Gaps = "error",
     **options: Any,
 ) -> MDP:
     """Estimate a sparse MDP: each action leads on as often as it was seen to.
@@ -48,6 +50,8 @@ def estimate_mdp(
         the evidence that nobody chose it.
     bins
         Those that made the states, for their labels, map and end state.
+    columns, gaps
+        As in `read_demonstrations`.
     **options
         Other keywords of `MDP`, as in `read_mdp`. No state is terminal unless you say so.
 
@@ -62,21 +66,19 @@ def estimate_mdp(
         k: v for k, v in options.items() if v is not None
     }
     if isinstance(source, Demonstrations):
+        if columns or gaps != "error":
+            raise ValueError("`columns` and `gaps` are for a table, not Demonstrations. Drop them.")
         demos = source
         for kind, seen in (("states", demos.states), ("actions", demos.actions)):
-            options.setdefault(kind, None)
-            options[kind] = _numbered(kind, seen) if options[kind] is None else options[kind]
+            options[kind] = options[kind] if kind in options else _numbered(kind, seen)
     else:
-        table = steps_table(source, columns)
-        if "action" not in table:
-            raise ValueError(f"{table.name} has no column 'action', so it shows no dynamics.")
-        for kind, own in (("states", ("state", "next_state")), ("actions", ("action",))):
+        steps = Steps(source, columns, gaps, one_by_one=True, horizon="horizon" in options)
+        if "action" not in steps.table:
+            raise ValueError(f"{steps.table.name} has no column 'action', so it shows no dynamics.")
+        for kind in ("states", "actions"):
             if kind not in options:
-                named = [table.names(c, allow_blank=True) for c in own if c in table]
-                table.refuse_lookalikes(*named)
-                texts = list(dict.fromkeys(text for names in named for text in names.texts))
-                options[kind] = Names(kind, np.zeros(0, int), texts).sorted_labels()[1]
-        demos = episodes_in(table, options["states"], options["actions"])
+                options[kind] = steps.mentioned(kind, np.ravel(options.get("terminal", ())))
+        demos = steps.demonstrations(options["states"], options["actions"])
     states, actions = (
         distinct_labels(k, options[k], len(options[k])) for k in ("states", "actions")
     )
@@ -84,7 +86,9 @@ def estimate_mdp(
     demos.need_actions("estimating dynamics")
     demos.check_sizes(len(states), len(actions))
     options["terminal"] = terminal = terminal_mask(options.get("terminal"), states)
-    available = np.array(options.get("available", np.ones((len(states), len(actions)))), bool)
+    available = boolean_mask(
+        "available", options.get("available"), True, state=states, action=actions
+    ).copy()
 
     onward = demos.acted
     pairs, last = demos.states * len(actions) + demos.actions, np.cumsum(demos.lengths) - 1

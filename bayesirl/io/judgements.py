@@ -6,10 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesirl.demonstrations import Demonstrations
-from bayesirl.io.names import as_text
+from bayesirl.io.labels import suggestion
+from bayesirl.io.names import as_numbers
+from bayesirl.io.strays import people
 from bayesirl.io.table import Columns, Source, Table
+from bayesirl.labels import as_text, listed
 
-OUTCOMES = {"1": 1, "first": 1, "0": 0, "second": 0, "0.5": 0.5, "0,5": 0.5, "tie": 0.5}
+OUTCOMES = {"first": 1.0, "true": 1.0, "second": 0.0, "false": 0.0, "tie": 0.5}
 RANK_COLUMNS = ("episode", "rank", "ranker")
 PAIR_COLUMNS = ("first", "second", "outcome", "winner", "loser")
 
@@ -30,10 +33,13 @@ def read_ranks(
     """
     table = Table(source, columns, required=RANK_COLUMNS[:2], optional=RANK_COLUMNS[2:])
     episode, rank = _episodes(table, "episode", demos), table.numbers("rank", allow_blank=True)
+    for row in np.flatnonzero(rank < 0)[:1] if (rank > 0).any() else ():
+        raise table.error(
+            row, f"rank is {rank[row]:g}. 1 is the best; if it was not ranked, leave it blank."
+        )
     by, rankers = 0 * episode, np.zeros(1)
     if "ranker" in table:
-        table.refuse_lookalikes(column := table.names("ranker"))
-        by, rankers = column.ranked()
+        by, rankers = people(table, "ranker")
     table.refuse_repeats(
         by * len(demos) + episode, "ranker's episode" if "ranker" in table else "episode"
     )
@@ -72,11 +78,17 @@ def read_preferences(
     if len(forms[0]) == 2:
         return pairs, np.ones(len(pairs))
     said = table.names("outcome")
-    for text in [text for text in said.texts if text.casefold() not in OUTCOMES]:
+    numbers = as_numbers(text.replace(",", ".") for text in said.texts)
+    outcomes = np.array(
+        [OUTCOMES.get(t.casefold(), n) for t, n in zip(said.texts, numbers, strict=True)]
+    )
+    for n in np.flatnonzero(~np.isin(outcomes, (0, 0.5, 1))):
+        text = said.texts[n]
         raise table.error(
-            said.first_row(text), f"outcome is {text!r}. Give first, second or tie; or 1, 0 or 0.5."
+            said.first_row(text),
+            f"outcome is {text!r:.60}. Give first, second or tie; or 1, 0 or 0.5.",
         )
-    return pairs, np.array([OUTCOMES[text.casefold()] for text in said.texts], float)[said.codes]
+    return pairs, outcomes[said.codes]
 
 
 def _episodes(table: Table, column: str, demos: Demonstrations) -> NDArray[np.int64]:
@@ -87,6 +99,7 @@ def _episodes(table: Table, column: str, demos: Demonstrations) -> NDArray[np.in
     for text in [text for text in names.texts if text not in known]:
         raise table.error(
             names.first_row(text),
-            f"{column} {text!r} is not among the episodes, whose ids begin {list(known)[:5]}.",
+            f"{column} {text!r:.60} is not among the episodes, whose ids are {listed(known, 5)}. "
+            + suggestion(text, list(known)),
         )
     return names.per_row([known[text] for text in names.texts])

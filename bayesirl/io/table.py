@@ -1,28 +1,45 @@
 """The wanted columns of a file or DataFrame, and the row that each cell came from."""
 
 import os
-import unicodedata
+import re
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesirl.io.files import File, Opened, letters, open_table
-from bayesirl.io.names import BLANK, Names
+from bayesirl.io.files import File, Opened, letters, open_table, with_index_as_columns
+from bayesirl.io.names import BLANK, MISSING, Names
+from bayesirl.io.numerals import (
+    grouped_ids,
+    is_rounded,
+    read_numerals,
+    without_decimal_commas,
+    without_exponent,
+)
+from bayesirl.labels import as_text
 
-Source: TypeAlias = str | os.PathLike[str] | File | pd.DataFrame
-Columns: TypeAlias = Mapping[str, Hashable | None]
+type Source = str | os.PathLike[str] | File | pd.DataFrame
+type Columns = Mapping[str, Hashable | None]
 
 _NUMERIC = ("step", "probability", "rank", "initial_probability", "row", "column")
-_GROUPED = r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # a decimal, or a number of thousands
+_IDS = ("episode", "agent", "ranker", "first", "second", "winner", "loser")
+_NO_HEADER = re.compile(r"|Unnamed: [0-9.]+|\.\.\.[0-9]+")  # the others are pandas' and readr's
+_ERROR = re.compile(r"#(N/A|DIV/0!|NAME\?|[A-Z_]+!|GETTING_DATA|#{2,})|Err:[0-9]{3}")
+_NOTES = ("note", "remark", "comment", "description", "label", "name")
+_NAME_THE_MARK = (
+    "which may be a decimal or thousands. Drop any separators of thousands, or name the decimal "
+    "mark: File(path, decimal=...), or --decimal on the command line."
+)
 
 
 class Table:
     """A table's columns under their standard names, without its empty rows.
 
-    With `others`, the remaining columns are kept too, and listed in `others`.
+    With `others`, the remaining columns are kept too, and their headers listed in `others`.
+    Those with no header, and words under one such as "notes", are left out.
     """
 
     def __init__(
@@ -39,35 +56,34 @@ class Table:
         source = File(source) if isinstance(source, str | os.PathLike) else source
         if isinstance(source, pd.DataFrame):
             self.name, self._unit, self._decimal = "DataFrame", "index", None
-            frame, self._delimiter = Opened(source)
+            frame, self._delimiter = Opened(with_index_as_columns(source))
         elif isinstance(source, File):
             self.name, self._unit, self._decimal = os.fspath(source.path), "row", source.decimal
             texts = [header for name, header in headers.items() if name not in _NUMERIC]
             frame, self._delimiter = open_table(source, list(headers.values()), texts)
         else:
             raise TypeError(f"Give the path of a table, or a DataFrame; got {source!r:.60}.")
-        present = list(frame.columns)
-        found: dict[Any, int] = {
+        self._present = present = list(frame.columns)
+        self._at = {
             name: at
             for name, header in headers.items()
-            if (at := self._find(present, name, header, name in required or name in columns)) >= 0
+            if (at := self._find(name, header, name in required or name in columns)) >= 0
         }
-        # A column without a header is an index that was saved along.
-        rest = [
+        self._rest = [n for n in range(len(present) * others) if n not in self._at.values()]
+        self._named = [n for n in self._rest if not _NO_HEADER.fullmatch(str(present[n]))]
+        if isinstance(source, pd.DataFrame):  # whose index may name the rows, but is no feature
+            self._named = [n for n in self._named if n >= len(present) - source.shape[1]]
+        self._frame = frame = frame.set_axis(range(len(present)), axis=1)
+        self._named = [
             n
-            for n, h in enumerate(present)
-            if n not in found.values() and letters(h) not in ("", "unnamed0")
+            for n in self._named
+            if letters(present[n]) not in _NOTES or np.isfinite(self._numerals(n)).any()
         ]
-        self.others = [present[n] for n in rest] * others
-        for header in self.others:
-            found[("other", header)] = self._find(present, header, header, True)
-        self._frame = (
-            frame.iloc[:, list(found.values())]
-            .set_axis(range(len(found)), axis=1)
-            .dropna(how="all")
-        )
-        self._at = {name: n for n, name in enumerate(found)}
-        if self._frame.empty and found:
+        self.others = [present[n] for n in self._named]
+        filled = frame[[*self._at.values(), *self._named]].notna().any(axis=1).to_numpy()
+        self._frame = frame[[*self._at.values(), *self._rest]]
+        self._frame = self._frame if filled.all() else self._frame[filled]
+        if self._frame.empty and self._at:
             raise ValueError(f"{self.name} has no rows of data. Check that it is the right table.")
 
     def __contains__(self, column: str) -> bool:
@@ -79,35 +95,70 @@ class Table:
 
     def error(self, position: Any, problem: str) -> ValueError:
         """Return the error for a problem in one row."""
-        return ValueError(f"{self.name}, {self.row(position)}: {problem}")
+        return ValueError(f"{self.name}, {self.row(position)}: {problem}".strip())
+
+    def refusal(self, names: Names, text: str, problem: str) -> ValueError:
+        """Return the error for a text, at the first row that has it."""
+        return self.error(names.first_row(text), f"{names.column} is {text!r:.60}, {problem}")
+
+    def cells(self, column: str) -> pd.Series:
+        """Return a column as it was read, refusing blanks."""
+        cells = self._frame[self._at[column]]
+        self._refuse_blank(column, cells.isna().to_numpy())
+        return cells
 
     def names(self, column: str, *, allow_blank: bool = False) -> Names:
         """Return a column of ids or names."""
-        commas = self._decimal == "," or (self._delimiter == ";" and not self._decimal)
-        names = Names.of(column, self._frame[self._at[column]], decimal_commas=commas)
+        cells = self._frame[self._at[column]]
+        names = Names.of(column, cells)
+        texts, is_id = names.texts, column in _IDS
+        for text in filter(_ERROR.fullmatch, texts):
+            raise self.refusal(
+                names, text, "but most likely that is a spreadsheet's error. Mend it."
+            )
+        for text in filter(is_rounded, texts if is_id else ()):
+            raise self.refusal(
+                names, text, "a long id that lost its last digits. Keep the column as text."
+            )
+        texts = [without_exponent(text) if "+" in text else text for text in texts]
+        if cells.dtype.kind == "O" and (grouped := set(grouped_ids(texts, self._decimal))):
+            if not is_id and self._decimal is None:
+                raise self.refusal(names, min(grouped), _NAME_THE_MARK)
+            texts = [re.sub(r"\D", "", text) if text in grouped else text for text in texts]
+        if self._decimal == "," or (self._delimiter == ";" and not self._decimal):
+            texts = without_decimal_commas(texts)
+        names = names.renamed(map(as_text, texts))
         if not allow_blank:
             self._refuse_blank(column, names.codes == BLANK)
         return names
 
-    def numbers(
-        self, column: Any, *, other: bool = False, allow_blank: bool = False
-    ) -> NDArray[Any]:
-        """Return a column of finite numbers. Integers stay integers, so long ones stay apart."""
-        cells = parsed = self._frame[self._at[("other", column) if other else column]]
-        blank = cells.isna().to_numpy()
-        if not allow_blank:
-            self._refuse_blank(column, blank)
-        if cells.dtype.kind not in "biuf":
-            codes, distinct = pd.factorize(cells)
-            parsed = self._read(column, pd.Series(distinct, dtype=object), codes).reindex(codes)
-        values = parsed.to_numpy(np.float64, na_value=np.nan)
-        if (bad := ~np.isfinite(values) & ~blank).any():
-            raise self.error(
-                int(bad.argmax()),
-                f"{column} is {str(cells.iloc[bad.argmax()])!r}. Give a plain number, with no "
-                "units or separators of thousands." + " Or name the features to use." * other,
-            )
-        return parsed.to_numpy(np.int64) if parsed.dtype.kind == "i" and not blank.any() else values
+    def numbers(self, column: str, *, allow_blank: bool = False) -> NDArray[Any]:
+        """Return a column of finite numbers. Whole ones are integers, so long ones stay apart."""
+        cells = self._frame[self._at[column]]
+        if cells.dtype.kind == "i" and not cells.hasnans:
+            return cells.to_numpy(np.int64)
+        values = self._numbers([self._at[column]], [column], allow_blank, "")[:, 0]
+        whole = ((values == np.floor(values)) & (np.abs(values) < 2**62)).all()
+        return values.astype(np.int64) if whole else values
+
+    def features(self, headers: Sequence[Hashable]) -> NDArray[np.float64]:
+        """Return ``[row, feature]`` numbers from some of the `others`."""
+        counts, place = Counter(self.others), dict(zip(self.others, self._named, strict=True))
+        for header in (own for own in headers if counts[own] > 1):
+            raise ValueError(f"{self.name} has two columns called {header!r}. Rename or drop one.")
+        places = [place[header] for header in headers]
+        return self._numbers(places, headers, False, " Or name the features to use.")
+
+    def refuse_unnamed(self) -> None:
+        """Raise if a column with no header has numbers, unless it is an index saved along."""
+        first = min(*self._at.values(), *self._named, len(self._present))
+        for n in (n for n in self._rest if _NO_HEADER.fullmatch(str(self._present[n]))):
+            values = self._numerals(n)
+            if np.isfinite(values).any() and not (n < first and (values % 1 == 0).all()):
+                raise ValueError(
+                    f"{self.name} has numbers but no header in column {n + 1}. Name it, drop it, "
+                    "or name the features to use."
+                )
 
     def refuse_repeats(self, keys: NDArray[Any], what: str) -> None:
         """Raise if two rows are about the same thing."""
@@ -117,49 +168,42 @@ class Table:
                 int(again.argmax()), f"this {what} is also at {self.row(first)}. Keep one."
             )
 
-    def refuse_lookalikes(self, *columns: Names) -> None:
-        """Raise if two names, which no list vouches for, differ only by a likely slip."""
-        seen: dict[str, str] = {}
-        for names, text in ((own, text) for own in columns for text in own.texts):
-            plain = unicodedata.normalize("NFKC", text).casefold().rstrip(".")
-            if len(plain) > 1 and seen.setdefault(plain, text) != text:
-                raise self.error(
-                    names.first_row(text),
-                    f"{names.column} {text!r} looks like {seen[plain]!r}. Spell them alike or, if "
-                    "they differ, more clearly apart.",
-                )
+    def _numerals(self, place: int) -> NDArray[np.float64]:
+        cells = self._frame[[place]].to_numpy(object)
+        return read_numerals(cells, self._decimal, self._delimiter).values
 
-    def _read(self, column: str, values: pd.Series, codes: NDArray[np.int64]) -> pd.Series:
-        """Turn a column's distinct cells into numbers, with whichever decimal mark they prove."""
-        typed = values.map(lambda value: isinstance(value, str)).astype(bool)
-        texts = values[typed].astype(str).str.strip().str.replace("−", "-")
-        doubtful, mark = texts.str.fullmatch(_GROUPED), self._decimal
-        if mark is None:
-            proven = [
-                m
-                for m in ".,"
-                if texts[~doubtful].str.fullmatch(rf"[-+]?\d*[{m}]\d+([eE].+)?").any()
-            ]
-            usual = "," if self._delimiter == ";" else "."
-            mark = proven[0] if len(proven) == 1 else usual  # type: ignore[assignment]
-            if len(odd := texts[doubtful & ~texts.str.contains(mark, regex=False)]) and not proven:
-                raise self.error(
-                    int(np.argmax(codes == odd.index[0])),
-                    f"{column} is {odd.iloc[0]!r}, which may be a decimal or thousands. Drop any "
-                    "separators of thousands, or name the decimal mark: File(path, decimal=...), "
-                    "or --decimal on the command line.",
-                )
-        if mark == ",":
-            texts = texts.str.translate(str.maketrans(".,", ",."))
-        texts = texts.str.casefold().replace({"true": "1", "false": "0"})
-        return pd.to_numeric(values.mask(typed, texts.astype(object)), errors="coerce")
+    def _numbers(
+        self, places: list[int], headers: Sequence[Hashable], allow_blank: bool, way_out: str
+    ) -> NDArray[np.float64]:
+        numeric = [*(n for name, n in self._at.items() if name in _NUMERIC), *self._named]
+        typed = {n for n, own in self._frame.dtypes.items() if own.kind not in "biuf"}
+        frame, parsed = self._frame[places], np.array([n not in typed for n in places])
+        values, ambiguous = np.zeros(frame.shape), np.zeros(frame.shape, dtype=bool)
+        values[:, parsed] = frame.loc[:, parsed].to_numpy(np.float64, na_value=np.nan)
+        if not parsed.all():  # the other columns may show the decimal mark
+            texts = pd.Index([n for n in dict.fromkeys([*places, *numeric]) if n in typed])
+            cells, own = self._frame[texts].to_numpy(object), texts.get_indexer(places)[~parsed]
+            found = read_numerals(cells, self._decimal, self._delimiter)
+            values[:, ~parsed], ambiguous[:, ~parsed] = (part[:, own] for part in found)
+        for row, n in zip(*np.nonzero(ambiguous | ~np.isfinite(values)), strict=True):
+            cell = frame.iat[row, n]
+            text = "" if pd.isna(cell) else str(cell).strip()
+            if allow_blank and (not text or text in MISSING):
+                continue
+            if not text:
+                self._refuse_blank(headers[n], np.arange(len(frame)) == row)
+            plain = "which is not a plain number. Give one, with no units." + way_out
+            problem = _NAME_THE_MARK if ambiguous[row, n] else plain
+            raise self.error(row, f"{headers[n]} is {text!r:.60}, {problem}")
+        return values
 
-    def _refuse_blank(self, column: str, blank: NDArray[np.bool_]) -> None:
+    def _refuse_blank(self, column: Hashable, blank: NDArray[np.bool_]) -> None:
         if blank.any():
             raise self.error(int(blank.argmax()), f"{column} is blank. Fill it in or drop the row.")
 
-    def _find(self, present: list[Any], name: Any, header: Hashable, needed: bool) -> int:
+    def _find(self, name: str, header: Hashable, needed: bool) -> int:
         """Return a column's position, or -1. Its exact header beats another spelling."""
+        present = self._present
         at = [n for n, own in enumerate(present) if own == header]
         at = at or [n for n, own in enumerate(present) if letters(own) == letters(header)]
         # pandas renames the second of two equal headers.

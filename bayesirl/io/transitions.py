@@ -1,6 +1,7 @@
 """An MDP from a table with one row per possible move."""
 
 from collections.abc import Hashable, Sequence
+from itertools import zip_longest
 from typing import Any, Literal
 
 import numpy as np
@@ -8,10 +9,11 @@ from numpy.typing import NDArray
 from numpyro.distributions import Distribution
 from scipy import sparse
 
-from bayesirl.checks import check_size, distinct_labels
+from bayesirl.checks import check_size
 from bayesirl.io.labels import UNKNOWN, indices, infer_labels, positions
-from bayesirl.io.names import Names, as_numbers, as_text
+from bayesirl.io.names import Names, as_numbers
 from bayesirl.io.table import Columns, Source, Table
+from bayesirl.labels import as_text, axes_of, distinct_labels
 from bayesirl.mdp import MDP, SUM_TOLERANCE, boolean_mask
 
 MOVE_COLUMNS = ("state", "action", "next_state", "probability")
@@ -28,7 +30,8 @@ def read_mdp(
     """Read an MDP from the columns ``state, action, next_state, probability``.
 
     States and actions are 0-based ids or names. Names become labels, in sorted order unless
-    ``states=`` or ``actions=`` gives one. Rows that repeat a move are summed.
+    ``states=`` or ``actions=`` gives one; only then can other tables refer to them by id.
+    Rows that repeat a move are summed.
 
     Parameters
     ----------
@@ -62,15 +65,14 @@ def read_mdp(
     terminal, available = options.pop("terminal", None), options.pop("available", None)
     ends = None if terminal is None or _is_mask(terminal) else terminal
     by_state = {
-        "terminal": np.shape(terminal) if ends is None else (),
-        "available": np.shape(available),
-        "initial": np.shape(options.get("initial", ())),
+        "terminal": _positional(terminal) if ends is None else (),
+        "available": _positional(available),
+        "initial": _positional(options.get("initial", ())),
     }
     by_action = {"available": by_state["available"][1:]}
     states = _labels(table, [origins, targets], "states", options.pop("states", None), by_state)
     actions = _labels(table, [moves], "actions", options.pop("actions", None), by_action)
-    shape = (len(states), len(actions))
-    check_size(shape[0] * shape[1], "state-action pairs")
+    check_size(len(states) * len(actions), "state-action pairs")
 
     pairs = indices(table, origins, states, "states") * len(actions)
     pairs += indices(table, moves, actions, "actions")
@@ -80,7 +82,7 @@ def read_mdp(
     )
 
     terminal = terminal_mask(terminal, states)
-    available = boolean_mask("available", available, shape, default=True)
+    available = boolean_mask("available", available, True, state=states, action=actions)
     unlisted = available & ~terminal[:, None]
     unlisted.flat[pairs] = False
     if missing == "error" and unlisted.any():
@@ -131,6 +133,12 @@ def _labels(
     return range(size)
 
 
+def _positional(given: Any) -> tuple[int, ...]:
+    """Return an array's shape, with 0 for each axis that has names to be matched by."""
+    named = [np.isnan(as_numbers(map(as_text, own.labels or ()))).any() for own in axes_of(given)]
+    return tuple(0 if own else size for size, own in zip_longest(np.shape(given), named))
+
+
 def _is_mask(terminal: Any) -> bool:
     values = np.asarray(terminal)
     if values.dtype.kind in "iuf":
@@ -141,7 +149,7 @@ def _is_mask(terminal: Any) -> bool:
 def terminal_mask(terminal: Any, states: Sequence[Hashable]) -> NDArray[np.bool_]:
     """Accept a mask, a list of states, or None."""
     if terminal is None or _is_mask(terminal):
-        return boolean_mask("terminal", terminal, (len(states),), default=False)
+        return boolean_mask("terminal", terminal, False, state=states)
     listed = [terminal] if np.isscalar(terminal) else list(terminal)
     found = positions([as_text(state) for state in listed], states)
     if (unknown := found == UNKNOWN).any():

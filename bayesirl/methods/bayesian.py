@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from numpyro.distributions import Gamma, Normal
 
 from bayesirl.agents import Boltzmann, SoftOptimal
-from bayesirl.checks import feature_table, known_number
+from bayesirl.checks import feature_table, features_in, known_number
 from bayesirl.demonstrations import Demonstrations
 from bayesirl.evidence import Choices, Feedback, Leveraged, RobustChoices
 from bayesirl.mdp import MDP
@@ -103,7 +103,9 @@ def kernel_birl(
     if features is None:
         graph = state_graph(mdp.transitions)
         apart = dijkstra(graph, directed=False, indices=visited, unweighted=True, min_only=True)
-    elif (table := feature_table(features)).shape[:-1] == (mdp.n_states,):
+    elif (table := features_in(feature_table(features), state=mdp.states).values).shape[:-1] == (
+        mdp.n_states,
+    ):
         table = standardiser(table)(table)
         apart = KDTree(table[visited]).query(table)[0]
     else:

@@ -1,14 +1,12 @@
 """The list of named methods, from which the command and the manual both print."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
 from bayesirl.priors import Prior
 from bayesirl.rewards import LinearReward, Reward, StateReward
-
-Maker = TypeVar("Maker", bound=Callable[..., Any])
 
 
 class Method(NamedTuple):
@@ -25,7 +23,7 @@ class Method(NamedTuple):
 METHODS: dict[str, Method] = {}
 
 
-def listed(
+def listed[Maker: Callable[..., Any]](
     likelihood: str, prior: str, source: str, *, loss: bool = False
 ) -> Callable[[Maker], Maker]:
     """Enter a function in the list, under its own name."""

@@ -11,7 +11,7 @@ from numpyro.distributions import Normal
 from scipy import sparse
 
 from bayesirl.agents import SoftOptimal
-from bayesirl.checks import feature_table, finite_array, known_number
+from bayesirl.checks import finite_array, known_number
 from bayesirl.compiler import unshared
 from bayesirl.demonstrations import Demonstrations
 from bayesirl.evidence import Choices, Failures, Paths, Routes
@@ -24,7 +24,7 @@ from bayesirl.rewards import LinearReward, NeuralReward, StateReward
 from bayesirl.visits import step_payments, totals
 from bayesirl.worlds import Roads
 
-Similarity = Callable[[NDArray[np.float64], NDArray[np.float64]], ArrayLike]
+type Similarity = Callable[[NDArray[np.float64], NDArray[np.float64]], ArrayLike]
 
 
 @listed("Paths ∝ exp(return) × dynamics", "Flat", "Ziebart, Maas, Bagnell & Dey 2008")
@@ -66,7 +66,7 @@ def messi(
     ``[episode, feature]`` arrays of discounted counts; by default it is a Gaussian kernel as wide
     as the counts' spread.
     """
-    plain = form(features, Flat())
+    plain = Model(mdp, form(features, Flat())).reward
     if not isinstance(mdp.discount, float):
         raise ValueError("messi needs a known discount for its prior. maxent can infer one.")
     unlabelled.check(mdp)
@@ -140,7 +140,7 @@ def route_prediction(
     evidence = Routes(roads, routes, partial=partial, destinations=destinations)
     if not (names := roads.attributes if features is None else list(features)):
         return Model(None, StateReward(Normal(-2, 1), states=roads.labels), evidence)
-    table = feature_table(roads.features(names))
+    table = roads.features(names)
     return Model(None, LinearReward(table, Unitless(table), names=names), evidence)
 
 

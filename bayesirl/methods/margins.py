@@ -14,6 +14,7 @@ from bayesirl.evidence import Advice, Optimality, PolicyMatch, ValueGap
 from bayesirl.evidence.action_gaps import read_advice
 from bayesirl.evidence.value_gaps import policy_axes
 from bayesirl.expert import UNKNOWN, action_counts, as_policy, one_action_each, stationary
+from bayesirl.labels import aligned
 from bayesirl.mdp import MDP
 from bayesirl.methods.bayesian import birl
 from bayesirl.methods.catalogue import form, listed
@@ -114,7 +115,8 @@ def gauss_qp(
 
     The mode is the nearest such reward to `mean`, so with the default it is 0: read the posterior.
     """
-    prior = Normal(finite_array("mean", mean), finite_array("scale", scale))
+    given = {"mean": mean, "scale": scale}
+    prior = Normal(*(finite_array(k, aligned(k, v, state=mdp.states)) for k, v in given.items()))
     if bound is not None:
         prior = TruncatedDistribution(prior, low=-known_number("bound", bound), high=bound)
     return Model(mdp, StateReward(prior), Optimality(policy))

@@ -24,9 +24,9 @@ from bayesirl.model import Model
 from bayesirl.planning.plan import flows_of, plan
 from bayesirl.priors import Prior, Simplex, Uniform, UnitBall
 
-Vector = NDArray[np.float64]
+type Vector = NDArray[np.float64]
 #: Given ``[round, feature]`` gaps so far, each round's share of the mixture and the next weights.
-Rule = Callable[[Vector], tuple[Vector, Vector | None]]
+type Rule = Callable[[Vector], tuple[Vector, Vector | None]]
 
 
 @listed(

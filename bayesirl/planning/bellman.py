@@ -1,7 +1,5 @@
 """Solving the Bellman equation, and differentiating its solution."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 

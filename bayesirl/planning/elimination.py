@@ -21,8 +21,10 @@ from bayesirl.planning.moves import Moves, take
 UPDATE_COST, CHUNK_COST = 3.0, 400.0
 MOST_UPDATES, LARGEST_CORE = 10_000_000, 5_000
 
-Tape = Int[Array, "chunk 4 update"]  # rows t, l, r, p, meaning work[t] -= work[l]*work[r]/work[p]
-Factors = tuple[Array, tuple[Array, Array]]  # the sparse entries, and the core's LU
+type Tape = Int[
+    Array, "chunk 4 update"
+]  # rows t, l, r, p, meaning work[t] -= work[l]*work[r]/work[p]
+type Factors = tuple[Array, tuple[Array, Array]]  # the sparse entries, and the core's LU
 
 
 class Elimination(NamedTuple):

@@ -1,7 +1,5 @@
 """How often a policy makes each choice: the gradient of its value in what each would pay."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 

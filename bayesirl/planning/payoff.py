@@ -1,7 +1,5 @@
 """A reward of any shape, in the one form that the planner uses."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +11,7 @@ from numpy.typing import NDArray
 
 from bayesirl.checks import finite_array
 from bayesirl.compiler import unshared
+from bayesirl.labels import aligned
 from bayesirl.mdp import MDP
 from bayesirl.planning.dynamics import dynamics_of
 
@@ -45,7 +44,7 @@ class Payoff:
 
 def known_reward(mdp: MDP, name: str, reward: Any) -> NDArray[np.float64]:
     """Check a reward given as numbers. Entries for choices that cannot be made are ignored."""
-    table = np.array(reward, dtype=np.float64)
+    table = np.array(aligned(name, reward, **mdp.axes), dtype=np.float64)
     mdp.check_reward_shape(table.shape, name)
     if table.ndim > 1:
         table[~mdp.choosable] = 0

@@ -1,7 +1,5 @@
 """Planning for a known reward."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from bayesirl.checks import finite_array, number_or_prior
 from bayesirl.compiler import compiled, unshared
+from bayesirl.labels import aligned
 from bayesirl.mdp import MDP, SUM_TOLERANCE
 from bayesirl.planning.backups import Backup, Follow, HardMax, SoftMax
 from bayesirl.planning.bellman import Problem
@@ -170,6 +169,8 @@ def _known(name: str, value: Any, high: float) -> float:
 
 def known_policy(mdp: MDP, policy: Any) -> Any:
     """Check ``[state, action]`` probabilities, which under a horizon may have a step axis."""
+    steps = {"step": None} if np.ndim(policy) == 3 else {}
+    policy = aligned("policy", policy, **steps, state=mdp.states, action=mdp.actions)
     table = finite_array("policy", policy)
     shape = (mdp.n_states, mdp.n_actions)
     if table.shape not in (shape, (mdp.horizon, *shape)):

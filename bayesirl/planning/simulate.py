@@ -13,7 +13,7 @@ from bayesirl.demonstrations import NO_ACTION, Demonstrations, Indices
 from bayesirl.mdp import MDP
 
 #: Given some episodes or other units, and the states they are in, says whose policy each follows.
-Follower = Callable[[Indices, Any], Any]
+type Follower = Callable[[Indices, Any], Any]
 
 
 class Actor(Protocol):

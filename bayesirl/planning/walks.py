@@ -1,7 +1,5 @@
 """Sums over all walks between two nodes of a graph, for many destinations at once."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax
@@ -23,19 +21,31 @@ class Walks(NamedTuple):
     edge: Int[Array, "slot 1 page"]  # -1 in unused slots
     targets: Int[Array, " target"]
     reaches: Bool[Array, "target node"]
+    first: Int[Array, " edge"] | None  # of the edges with the same ends; None if all ends differ
 
     @classmethod
     def of(cls, ends: NDArray[np.int64], targets: NDArray[np.int64]) -> Walks:
         """Prepare a graph of ``[edge, (from, to)]``."""
         from scipy.sparse.csgraph import dijkstra
 
-        size, numbers = int(ends.max()) + 1, np.arange(1.0, len(ends) + 1)
-        graph = sparse.csr_array((numbers, tuple(ends.T.astype(np.int32))), shape=(size, size))
+        pairs, numbers, pair = np.unique(ends, axis=0, return_index=True, return_inverse=True)
+        size, first = int(ends.max()) + 1, numbers[pair] if len(pairs) < len(ends) else None
+        graph = sparse.csr_array((numbers + 1.0, tuple(pairs.T.astype(np.int32))), (size, size))
         moves = lay_out(graph, graph)
         if (solver := plan_elimination(moves, graph, np.inf)) is None:
             raise ValueError("This network is too large to factorise. Keep only the routes' area.")
         reaches: Any = np.isfinite(dijkstra(graph.T, indices=targets, unweighted=True))
-        return cls(moves, solver, moves.probability.astype(int) - 1, targets, reaches)  # type: ignore[arg-type]
+        return cls(moves, solver, moves.probability.astype(int) - 1, targets, reaches, first)  # type: ignore[arg-type]
+
+    def merged(self, reward: Float[Array, " edge"]) -> Float[Array, " edge"]:
+        """Give each edge log Σ exp(reward) over all the edges with its ends."""
+        if self.first is None:
+            return reward
+        top = jax.ops.segment_max(jax.lax.stop_gradient(reward), self.first, len(reward))[
+            self.first
+        ]
+        sums = jax.ops.segment_sum(jnp.exp(reward - top), self.first, len(reward))
+        return top + jnp.log(sums[self.first])
 
     def log_sums(self, reward: Float[Array, " edge"]) -> tuple[Array, Bool[Array, ""]]:
         """Return ``[target, node]`` log Σ exp(return), and whether the sums are finite.
@@ -43,7 +53,7 @@ class Walks(NamedTuple):
         The entry of a node that does not reach its target is 0, and means nothing.
         """
         moves, solver = self.moves, self.solver
-        weights = jnp.where(self.edge >= 0, jnp.exp(reward)[self.edge], 0)
+        weights = jnp.where(self.edge >= 0, jnp.exp(self.merged(reward))[self.edge], 0)
         factors = solver.factor(jax.lax.stop_gradient(weights))
 
         def column(target: Array) -> Array:

@@ -42,7 +42,7 @@ def plot_band(
     what = f"mean and {100 * prob:g}% equal-tailed interval" if draws.size > len(x) else "mode"
     own.set(title=f"{canvas.whose(draws)} {what}", ylabel=canvas.literal(draws.name or ""))
     if label:
-        own.legend(frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+        canvas.legend(own)
     if len(own.lines) == 1 and "problems" in draws.attrs:
         canvas.caption(own, canvas.warnings_of(draws), own_figure=ax is None)
     return own

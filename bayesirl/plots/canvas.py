@@ -1,5 +1,6 @@
 """Maps, tick labels and captions, as every plot draws them."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from bayesirl.storage import read_json
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
 MOST_TICKS = 40
+UNNAMED = re.compile(r"|_child\d+|_nolegend_")  # the labels that Matplotlib gives by itself
 SCALES = {
     "raw": "",
     "centred": " less its mean",
@@ -138,7 +140,15 @@ def stacked_bars(ax: Axes, chances: NDArray[Any], names: Any) -> None:
         bottom = tops[:, n] - chances[:, n]
         ax.stairs(tops[:, n], edges, baseline=bottom, fill=True, label=literal(name), **style)
     ax.set(ylim=(0, 1), ylabel="probability")
-    ax.legend(frameon=False, ncols=1 + len(names) // 14, loc="upper left", bbox_to_anchor=(1, 1))
+    legend(ax, ncols=1 + len(names) // 14)
+
+
+def legend(ax: Axes, *, beside: bool = True, **style: Any) -> None:
+    """List all that was given a label. Matplotlib alone would skip one that starts with "_"."""
+    drawn = [*ax.lines, *ax.collections, *ax.patches]
+    named = [own for own in drawn if not UNNAMED.fullmatch(str(own.get_label()))]
+    place: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {}
+    ax.legend(named, [str(own.get_label()) for own in named], frameon=False, **place, **style)
 
 
 def caption(ax: Axes, notes: list[str], *, own_figure: bool) -> None:

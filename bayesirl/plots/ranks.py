@@ -68,7 +68,7 @@ def plot_ranks(
         ax.plot(at, middle[some], "o", color=colour, ms=dot, label=canvas.literal(ranker))
     ax.plot([1, longest], [1, longest], color="0.6", lw=0.8, zorder=0)
     if 1 < len(rankings) <= len(canvas.COLOURS):
-        ax.legend(frameon=False, title="ranker")
+        canvas.legend(ax, beside=False, title="ranker")
     what = f"median and {100 * prob:g}% equal-tailed interval" if len(returns) > 1 else "mode"
     ax.set(xlabel="given rank (1 is best)", ylabel="rank by return", title=f"Posterior {what}")
     ax.locator_params(integer=True)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from bayesirl.analysis.draws import components_in_use, flat_draws, several_axis
 from bayesirl.analysis.informed import prior_of
 from bayesirl.checks import finite_array
+from bayesirl.labels import aligned
 from bayesirl.plots import canvas
 from bayesirl.plots.reward_intervals import draw_intervals
 from bayesirl.plots.reward_maps import draw_maps, hatch_untouched
@@ -73,6 +74,7 @@ def plot_reward(
     defaults = [name for name in ("reward", "weights", "subgoal_shares") if name in names]
     var_name = var_name or [*defaults, "reward"][0]
     variable, scale = variable_of(idata, var_name), scale_for(idata, var_name, scale)
+    truth = aligned("truth", truth, **{dim: variable[dim].values for dim in variable.dims[2:]})
     known = None if truth is None else finite_array("truth", truth)
     if known is not None and known.shape != variable.shape[2:]:
         raise ValueError(

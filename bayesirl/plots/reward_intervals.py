@@ -61,7 +61,7 @@ def draw_intervals(
         margin = 0.03 * (top - bottom)
         ax.set_ylim(bottom - margin, top + margin)
     if truth is not None or groups > 1 or prior is not None:
-        ax.legend(frameon=False, ncols=1 + groups // 13, loc="upper left", bbox_to_anchor=(1, 1))
+        canvas.legend(ax, ncols=1 + groups // 13)
     canvas.label_positions(ax, dims[0], variable[dims[0]].values)
     what = f"mean and {100 * prob:g}% equal-tailed interval" if len(draws) > 1 else "mode"
     ax.set(ylabel=canvas.literal(variable.name), title=f"{canvas.whose(idata)} {what}")

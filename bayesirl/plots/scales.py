@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from bayesirl.analysis.draws import reward_draws, several_axis, spread_out
 from bayesirl.storage import checked_result
 
-Draws = NDArray[np.float64]
-Scale = Literal["auto", "raw", "centred", "direction", "0-1"]
+type Draws = NDArray[np.float64]
+type Scale = Literal["auto", "raw", "centred", "direction", "0-1"]
 
 MOST_VALUES = 50_000_000  # of a reward table that has to be computed from weights
 
@@ -31,8 +31,8 @@ def variable_of(idata: xr.DataTree, name: str) -> Any:
 
 def scale_for(idata: xr.DataTree | None, name: str, scale: Scale) -> Scale:
     """Settle "auto": the direction, if that is all that the data can tell."""
-    if scale not in get_args(Scale):
-        raise ValueError(f"scale is {scale!r}. Choose from {list(get_args(Scale))}.")
+    if scale not in (scales := get_args(Scale.__value__)):
+        raise ValueError(f"scale is {scale!r}. Choose from {list(scales)}.")
     if scale != "auto":
         return scale
     free = idata is not None and "direction" in idata.attrs and name in ("reward", "weights")

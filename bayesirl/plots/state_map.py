@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
 from bayesirl.checks import finite_array
+from bayesirl.labels import aligned
 from bayesirl.mdp import MDP
 from bayesirl.plots import canvas
 from bayesirl.storage import checked_result, mdp_to_dataset
@@ -29,7 +30,7 @@ def plot_map(
     )
     if saved is None or "grid" not in saved:
         raise ValueError("A map needs an MDP with `grid`. For any other, use plot_band.")
-    shown = finite_array("values", values)
+    shown = finite_array("values", aligned("values", values, state=saved["state"].values))
     if shown.shape != saved["state"].shape:
         raise ValueError(
             f"values has shape {shown.shape}. Give one number for each of the "

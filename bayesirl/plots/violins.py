@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from bayesirl.analysis.draws import single
 from bayesirl.analysis.table import interval_ends
 from bayesirl.checks import finite_array
+from bayesirl.labels import aligned, axes_of
 from bayesirl.plots import canvas
 from bayesirl.plots.scales import Scale, rescaled, scale_for, variable_of
 
@@ -47,10 +48,11 @@ def plot_violins(
         raise ValueError(f"The rewards have shape {values.shape}. This plot needs [run, state].")
     scale = scale_for(idata, "reward", scale)
     values, name = rescaled(values, scale), "reward" + canvas.SCALES[scale]
-    labels: Any = range(values.shape[1]) if variable is None else variable["state"].values
+    axes = axes_of(rewards if variable is None else variable)
+    labels: Any = (axes and axes[-1].labels) or range(values.shape[1])
     members = [[state] for state in range(values.shape[1])]
     if groups is not None:
-        kinds = np.array(groups, dtype=object).ravel().tolist()
+        kinds = np.array(aligned("groups", groups, state=labels), dtype=object).ravel().tolist()
         if len(kinds) != values.shape[1]:
             raise ValueError(f"groups has {len(kinds)} labels. Give one for each of {len(labels)}.")
         labels = [kind for kind in dict.fromkeys(kinds) if kind is not None]

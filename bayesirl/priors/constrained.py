@@ -1,5 +1,6 @@
 """Priors that state a known sign, order or norm."""
 
+from functools import partial
 from math import lgamma, log, pi, prod
 from typing import Any
 
@@ -13,7 +14,7 @@ from numpy.typing import ArrayLike
 from numpyro.distributions import constraints, transforms
 
 from bayesirl.checks import known_number
-from bayesirl.priors.simple import Prior
+from bayesirl.priors.simple import Prior, by_label
 
 
 def Signed(signs: ArrayLike, scale: float = 1.0) -> Prior:
@@ -23,7 +24,11 @@ def Signed(signs: ArrayLike, scale: float = 1.0) -> Prior:
     --------
     >>> prior = Signed([1, -1, 0])
     """
-    known, scale = np.array(signs), known_number("scale", scale)
+    return by_label(partial(_signed, known_number("scale", scale)), signs)
+
+
+def _signed(scale: float, signs: ArrayLike) -> Prior:
+    known = np.array(signs)
     if not np.isin(known, (-1, 0, 1)).all():
         raise ValueError(f"signs must be 1, -1, or 0 for either; got {known}.")
 

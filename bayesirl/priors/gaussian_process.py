@@ -1,8 +1,9 @@
 """A Gaussian process over features, through inducing points."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,8 +13,9 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array
 from numpy.typing import ArrayLike, NDArray
 
-from bayesirl.checks import feature_table, number_or_prior, whole_number
+from bayesirl.checks import feature_table, features_in, number_or_prior, whole_number
 from bayesirl.compiler import unshared
+from bayesirl.labels import Labels, aligned
 
 JITTER = 1e-4  # of the variance: noise at the inducing points, which keeps their kernel regular
 
@@ -54,8 +56,9 @@ class GaussianProcess:
         amplitude: Any = 1.0,
         inducing: int = 64,
     ) -> None:
-        self.features = feature_table(features)
+        self.table = feature_table(features)
         count = self.features.shape[-1]
+        length_scale = aligned("length_scale", length_scale, feature=self.table.axes[-1].labels)
         if length_scale is None:
             length_scale = dist.LogNormal(np.log(count) / 2, 1)
         length_scale = number_or_prior("length_scale", length_scale, allow_zero=False, each=count)
@@ -68,6 +71,17 @@ class GaussianProcess:
         self._standardise = standardiser(self.features)
         rows = self._standardise(self.features).reshape(-1, count)
         self.points = _spread_out(rows, whole_number("inducing", inducing))
+
+    @property
+    def features(self) -> NDArray[np.float64]:
+        """The features' values."""
+        return self.table.values
+
+    def matched(self, labels: dict[str, Labels]) -> Self:
+        """Return the process with its rows in the order of a reward's states and actions."""
+        other = copy(self)
+        other.table = features_in(self.table, **labels | {"feature": None})
+        return other
 
     def __call__(self, shape: tuple[int, ...]) -> Array:
         return self.at(unshared(self.features))

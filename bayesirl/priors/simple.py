@@ -1,6 +1,7 @@
 """Priors that treat each entry alike and apart. They are ordinary distributions."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ from numpy.typing import ArrayLike
 from numpyro.distributions import constraints
 
 from bayesirl.checks import known_number
+from bayesirl.labels import Labels, axes_of, broadcast_aligned, kept
 
-Prior = dist.Distribution | Callable[[tuple[int, ...]], Array]
+type Prior = dist.Distribution | Callable[[tuple[int, ...]], Array]
 
 
 class Flat(dist.ImproperUniform):
@@ -41,7 +43,7 @@ def Uniform(low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> dist.Distribution:
     >>> float(Uniform(-1, 3).mean)
     1.0
     """
-    return dist.Uniform(*_interval(low, high))
+    return by_label(lambda *ends: dist.Uniform(*_interval(*ends)), low, high)
 
 
 class Beta(dist.TransformedDistribution):
@@ -58,6 +60,9 @@ class Beta(dist.TransformedDistribution):
     """
 
     def __init__(self, a: Any, b: Any, low: ArrayLike = 0.0, high: ArrayLike = 1.0) -> None:
+        if any(map(axes_of, settings := (a, b, low, high))):
+            self.matched = partial(_rebuilt, Beta, [kept(own) for own in settings])
+            a, b = np.asarray(a), np.asarray(b)
         low, high = _interval(low, high)
         shape = np.broadcast_shapes(*map(np.shape, (a, b, low, high)))
         stretch = dist.transforms.AffineTransform(low, high - low, constraints.unit_interval)
@@ -88,6 +93,18 @@ def Discount(mean: float = 0.9) -> dist.Distribution:
     0.8
     """
     return dist.Beta(2 * _proportion("mean", mean) / (1 - mean), 2.0)
+
+
+def by_label[P: Prior](build: Callable[..., P], *settings: Any) -> P:
+    """Build a prior which a model builds again, if its settings have labels, in its own order."""
+    prior = build(*(np.asarray(own) if axes_of(own) else own for own in settings))
+    if any(map(axes_of, settings)):
+        vars(prior)["matched"] = partial(_rebuilt, build, [kept(own) for own in settings])
+    return prior
+
+
+def _rebuilt(build: Callable[..., Prior], settings: list[Any], labels: dict[str, Labels]) -> Prior:
+    return build(*(broadcast_aligned("the prior", own, labels) for own in settings))
 
 
 def _proportion(name: str, value: float) -> float:

@@ -1,17 +1,20 @@
 """Priors that use the structure of a problem: sparsity, its graph, or its features' units."""
 
+from functools import partial
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jaxtyping import Array
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from bayesirl.checks import feature_table, known_number
 from bayesirl.compiler import unshared
+from bayesirl.labels import Labelled, Labels, require_order
 from bayesirl.mdp import MDP
 from bayesirl.planning.moves import state_graph
-from bayesirl.priors.simple import Prior
+from bayesirl.priors.simple import Prior, by_label
 
 MOST_SMOOTH = 5000  # states, since the covariance is dense
 
@@ -52,8 +55,11 @@ def Unitless(features: ArrayLike, scale: float = 10.0) -> Prior:
     >>> prior = Unitless([[1000.0, 0.1], [3000.0, 0.0]])
     """
     table, scale = feature_table(features), known_number("scale", scale)
-    size = np.sqrt((table**2).reshape(-1, table.shape[-1]).mean(axis=0))
+    size = np.sqrt((table.values**2).reshape(-1, table.values.shape[-1]).mean(axis=0))
+    return by_label(partial(_unitless, scale), Labelled(size, table.axes[-1:]))
 
+
+def _unitless(scale: float, size: NDArray[np.float64]) -> Prior:
     def unitless(shape: tuple[int, ...]) -> Array:
         prior = dist.Normal(0, scale).expand(size.shape).to_event()
         return numpyro.sample("standardised", prior) / np.where(size, size, 1)
@@ -93,5 +99,9 @@ def Smooth(mdp: MDP, step: float = 0.3, scale: float = 1.0) -> Prior:
             return numpyro.sample("reward", field)
         return numpyro.sample("by_action", field.expand(shape[1:]).to_event()).T
 
-    vars(smooth)["auxiliary"] = ("by_action",)
+    def matched(labels: dict[str, Labels]) -> Prior:
+        require_order("Smooth's MDP", "state", mdp.states, labels.get("state"))
+        return smooth
+
+    vars(smooth).update(auxiliary=("by_action",), matched=matched)
     return smooth

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesirl.checks import coordinate, finite_array
+from bayesirl.checks import finite_array
+from bayesirl.labels import Labelled, aligned, as_text, axes_of, coordinate, distinct_labels
 from bayesirl.visits import Episodes
 
 
@@ -22,6 +23,7 @@ class Rankings(NamedTuple):
 
 def one_each(name: str, values: Any, episodes: Episodes) -> NDArray[np.float64]:
     """Return one finite number for each episode."""
+    values = aligned(name, values, episode=episodes.ids)
     if isinstance(values, Mapping) or np.shape(values) != (len(episodes),):
         found = "is a mapping" if isinstance(values, Mapping) else f"has shape {np.shape(values)}"
         raise ValueError(
@@ -66,7 +68,7 @@ def positions(name: str, named: Any, episodes: Episodes) -> NDArray[np.int64]:
 
 def read_rankings(ranks: Any, episodes: Episodes) -> Rankings:
     """Read one ranking or several. Each is a rank for each episode, or ``{episode: rank}``."""
-    ranks = ranks.to_numpy() if hasattr(ranks, "columns") else ranks
+    ranks = _by_ranker(ranks, episodes) if len(axes_of(ranks)) == 2 else _masked(ranks, episodes)
     if not hasattr(ranks, "__len__") or not len(ranks):
         raise ValueError(f"ranks is {ranks!r}. Give a rank for each of {len(episodes)} episodes.")
     first = next(iter(ranks.values() if isinstance(ranks, Mapping) else ranks))
@@ -75,7 +77,7 @@ def read_rankings(ranks: Any, episodes: Episodes) -> Rankings:
     parts = []
     for number, (ranker, own) in enumerate(by_ranker.items() if several else [(0, ranks)]):
         name = f"ranks[{ranker!r}]" if several else "ranks"
-        if isinstance(own, Mapping):
+        if isinstance(own := _masked(own, episodes), Mapping):
             members, values = positions(name, list(own), episodes), np.array([*own.values()])
             if len(np.unique(members)) < len(members):
                 raise ValueError(f"{name} names an episode twice. Give each one rank.")
@@ -88,6 +90,27 @@ def read_rankings(ranks: Any, episodes: Episodes) -> Rankings:
     ranker, episode, rank = map(np.concatenate, zip(*parts, strict=True))
     labels = coordinate(list(by_ranker) if several else [0])
     return Rankings(ranker, episode, rank, labels, several and isinstance(ranks, Mapping))
+
+
+def _masked(ranks: Any, episodes: Episodes) -> Any:
+    """Match a labelled ranking to the episodes. Those it lacks, or leaves blank, are masked."""
+    if not axes_of(ranks):
+        return ranks
+    found = Labelled.of(ranks, float).matched("ranks", {"episode": episodes.ids}, np.nan).values
+    return np.ma.masked_where(np.isnan(found), found)
+
+
+def _by_ranker(ranks: Any, episodes: Episodes) -> Any:
+    """Take apart a table with a row for each ranker or, if its labels say so, a column."""
+    table, ids = Labelled.of(ranks, float), set(map(as_text, episodes.ids.tolist()))
+    holds = [not a.counter and {*map(as_text, a.labels or [None])} <= ids for a in table.axes]
+    if holds == [True, False] and table.axes[0].name != "ranker":
+        table = Labelled(table.values.T, table.axes[::-1])
+    table = table.arranged(("ranker", "episode"))
+    rankers, rows = table.axes[0], [Labelled(row, table.axes[1:]) for row in table.values]
+    if rankers.labels is None or rankers.counter:
+        return rows
+    return dict(zip(distinct_labels("ranks", rankers.labels, len(rows)), rows, strict=True))
 
 
 def _informative(name: str, values: NDArray[np.float64]) -> NDArray[np.float64]:

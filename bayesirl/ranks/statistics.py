@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike, NDArray
 from bayesirl.demonstrations import Demonstrations
 from bayesirl.mdp import MDP
 from bayesirl.ranks.given import full_ranks, rank_weights
+from bayesirl.resources import cores
 from bayesirl.visits import check_whole, visit_counts
 
-States = NDArray[np.int64]
-Distance = Literal["edit", "set"] | Callable[[States, States], float]
+type States = NDArray[np.int64]
+type Distance = Literal["edit", "set"] | Callable[[States, States], float]
 
 BLOCK = 1024  # episodes a side, of the distances held at once
 
@@ -103,7 +104,7 @@ def _distances(
 
         alphabet = np.cumsum(visited.sum(axis=0) > 0)
         words = ["".join(map(chr, alphabet[path].tolist())) for path in paths]
-        return lambda a, b: cdist(words[a], words[b], scorer=Levenshtein.distance, workers=-1)
+        return lambda a, b: cdist(words[a], words[b], scorer=Levenshtein.distance, workers=cores())
 
     def block(a: slice, b: slice) -> NDArray[np.float64]:
         rows, columns = range(len(paths))[a], range(len(paths))[b]

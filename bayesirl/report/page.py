@@ -2,6 +2,7 @@
 
 import base64
 import csv
+import hashlib
 import io
 import os
 import warnings
@@ -59,9 +60,15 @@ def write_report(
             '<!doctype html><html lang="en"><head><meta charset="utf-8">'
             '<meta name="viewport" content="width=device-width, initial-scale=1">'
             f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
-            f"<title>bayesirl report</title><style>{style}</style></head><body>"
+            f"{_signature(idata)}<title>bayesirl report</title><style>{style}</style></head><body>"
         )
         draft.write_text("\n".join([head, *body, "</body></html>\n"]), "utf-8")
+
+
+def reports_on(page: Path, idata: xr.DataTree) -> bool:
+    """Whether a file is this result's report."""
+    with page.open("rb") as file:
+        return _signature(idata).encode() in file.read(1000)
 
 
 def write_summary(
@@ -82,6 +89,13 @@ def write_summary(
         rows.assign(note=rows["note"].map(_inert)).to_csv(
             draft, index=False, quoting=csv.QUOTE_NONNUMERIC, encoding="utf-8-sig"
         )
+
+
+def _signature(idata: xr.DataTree) -> str:
+    digest = hashlib.sha256(idata.attrs["model"].encode())
+    for draws in idata["posterior"].data_vars.values():
+        digest.update(draws.values.tobytes())
+    return f'<meta name="bayesirl-result" content="{digest.hexdigest()}">'
 
 
 def _inert(text: str) -> str:

@@ -16,6 +16,7 @@ from scipy import sparse
 
 from bayesirl.compiler import unshared
 from bayesirl.demonstrations import Demonstrations
+from bayesirl.labels import Labels, axes_of, broadcast_aligned
 from bayesirl.mdp import MDP
 from bayesirl.priors import Prior
 from bayesirl.sites import Rename, Site, describe, is_latent, survey
@@ -61,6 +62,26 @@ class Reward(ABC):
     @abstractmethod
     def labels(self, mdp: MDP | None) -> dict[str, Sequence[Hashable]]:
         """Return the name and labels of each axis of the parameters."""
+
+    def matched(self, **known: Labels | None) -> Self:
+        """Return the form with its labelled inputs in the order of a model's own labels.
+
+        Those are `known` for ``state``, ``action`` and ``feature``, as far as the model has any.
+        """
+        return self
+
+    def with_matched_prior(self, labels: Mapping[str, Labels]) -> Self:
+        """Return the form with its prior's labelled settings in the order of the parameters."""
+        other, prior = copy(self), self.prior
+        if hasattr(prior, "matched"):
+            other.prior = prior.matched(labels)
+        elif isinstance(prior, Distribution) and any(map(axes_of, jax.tree.leaves(prior))):
+            other.prior = jax.tree.map(lambda x: broadcast_aligned("the prior", x, labels), prior)
+        return other
+
+    def state_labels(self) -> Labels | None:
+        """Return the labels that the reward's first axis was given, if any."""
+        return None
 
     def table(self, parameters: Array) -> Array:
         """Return the reward for some parameters."""

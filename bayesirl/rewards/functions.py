@@ -1,9 +1,8 @@
 """Rewards that are any function of features, such as a neural network."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, Self
@@ -15,8 +14,9 @@ import numpyro.distributions as dist
 from jaxtyping import Array
 from numpy.typing import ArrayLike, NDArray
 
-from bayesirl.checks import feature_table, whole_number
+from bayesirl.checks import feature_table, features_in, whole_number
 from bayesirl.compiler import unshared
+from bayesirl.labels import Labelled, Labels
 from bayesirl.mdp import MDP
 from bayesirl.priors import Prior
 from bayesirl.priors.gaussian_process import standardiser
@@ -29,11 +29,11 @@ class _Computed:
     """The prior over tables that a function and its parameters' priors imply."""
 
     function: Callable[..., Array]
-    features: NDArray[np.float64]
+    table: Labelled
     priors: dict[str, dist.Distribution]
 
     def __call__(self, shape: tuple[int, ...]) -> Array:
-        return self.at(unshared(self.features))
+        return self.at(unshared(self.table.values))
 
     def at(self, features: Any) -> Array:
         drawn = {k: numpyro.sample(k, p.to_event()) for k, p in unshared(self.priors).items()}
@@ -67,19 +67,28 @@ class FunctionReward(Table):
         features: ArrayLike,
         priors: Mapping[str, dist.Distribution],
     ) -> None:
-        self.features = feature_table(features)
+        table = feature_table(features)
+        self.features = table.values
         self.axes = ("state", "action")[: self.features.ndim - 1]
         if not isinstance(priors, Mapping) or not all(
             isinstance(prior, dist.Distribution) for prior in priors.values()
         ):
             raise TypeError("priors must give a NumPyro distribution for each parameter's name.")
-        super().__init__(_Computed(function, self.features, dict(priors)))
+        super().__init__(_Computed(function, table, dict(priors)))
+
+    def matched(self, **known: Labels | None) -> Self:
+        other, table = copy(self), features_in(self.prior.table, **known | {"feature": None})
+        other.features, other.prior = table.values, replace(self.prior, table=table)
+        return other
+
+    def state_labels(self) -> Labels | None:
+        return self.prior.table.axes[0].labels
 
     def with_prior(self, prior: Any) -> Self:
         """Return the same function with new priors, by name, for some of its parameters."""
         if not isinstance(prior, Mapping):
             raise TypeError(f"Give priors by name, for any of {list(self.prior.priors)}.")
-        return type(self)(self.prior.function, self.features, self.prior.priors | dict(prior))
+        return type(self)(self.prior.function, self.prior.table, self.prior.priors | dict(prior))
 
     def can_express(
         self, change: NDArray[np.float64], where: NDArray[np.bool_], free: NDArray[np.bool_]
@@ -134,13 +143,13 @@ class NeuralReward(FunctionReward):
         self.each, self.hidden = each, [whole_number("A layer's width", n) for n in hidden]
         priors = {
             f"layer{n}": each.expand((before + 1, after))
-            for n, (before, after) in enumerate(pairwise([table.shape[-1], *self.hidden, 1]))
+            for n, (before, after) in enumerate(pairwise([table.values.shape[-1], *self.hidden, 1]))
         }
-        super().__init__(partial(_network, standardiser(table)), table, priors)
+        super().__init__(partial(_network, standardiser(table.values)), table, priors)
         self.auxiliary = tuple(priors)
 
     def with_prior(self, prior: Prior) -> Self:
-        return type(self)(self.features, prior, hidden=self.hidden)
+        return type(self)(self.prior.table, prior, hidden=self.hidden)
 
     def can_express(
         self, change: NDArray[np.float64], where: NDArray[np.bool_], free: NDArray[np.bool_]

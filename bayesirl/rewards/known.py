@@ -1,7 +1,8 @@
 """Rewards of which a part is known."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Array
@@ -11,6 +12,7 @@ from scipy import sparse
 from bayesirl.checks import finite_array
 from bayesirl.compiler import unshared
 from bayesirl.demonstrations import Demonstrations
+from bayesirl.labels import Labelled, Labels, kept
 from bayesirl.mdp import MDP
 from bayesirl.rewards.base import UNPINNED, Reward
 
@@ -30,6 +32,16 @@ class _Amended(Reward):
 
     def labels(self, mdp: MDP | None) -> dict[str, Sequence[Hashable]]:
         return self.inner.labels(mdp)
+
+    def matched(self, **known: Labels | None) -> Self:
+        other = copy(self)
+        other.inner = self.inner.matched(**known)
+        if self.prior is self.inner.prior:
+            other.prior = other.inner.prior
+        return other
+
+    def state_labels(self) -> Labels | None:
+        return self.inner.state_labels()
 
     def table(self, parameters: Array) -> Array:
         return self.inner.table(parameters)
@@ -69,8 +81,8 @@ class Pinned(_Amended):
     reward
         The form, and the prior.
     values
-        ``{label: value}``, with ``(state, action)`` labels for a state-action table; or an array
-        shaped like the parameters, with NaN for the unknown ones.
+        ``{label: value}``, with ``(state, action)`` labels for a state-action table; a Series or
+        DataFrame of some labels; or an array shaped like the parameters, with NaN where unknown.
 
     Examples
     --------
@@ -80,9 +92,11 @@ class Pinned(_Amended):
 
     def __init__(self, reward: Reward, values: Mapping[Any, float] | ArrayLike) -> None:
         super().__init__(reward)
-        self.values: Any = dict(values) if isinstance(values, Mapping) else np.array(values, float)
+        self.values: Any = dict(values) if isinstance(values, Mapping) else kept(values, float)
         listed: Any = (
-            np.array([*values.values()], float) if isinstance(values, Mapping) else self.values
+            np.array([*values.values()], float)
+            if isinstance(values, Mapping)
+            else np.asarray(self.values)
         )
         if np.isinf(listed).any():
             raise ValueError("A pinned value is infinite. To forbid an action, use `available`.")
@@ -94,12 +108,11 @@ class Pinned(_Amended):
         if isinstance(self.values, dict):
             for key, value in self.values.items():
                 known[_position(key, labels)] = value
-        elif self.values.shape == known.shape:
-            known = np.where(np.isnan(self.values), known, self.values)
         else:
-            raise ValueError(
-                f"values has shape {self.values.shape}; {self.site} has {known.shape}."
-            )
+            values = Labelled.of(self.values).matched("values", labels, np.nan).values
+            if values.shape != known.shape:
+                raise ValueError(f"values has shape {values.shape}; {self.site} has {known.shape}.")
+            known = np.where(np.isnan(values), known, values)
         if not np.isnan(known).any():
             raise ValueError("Everything is pinned, so there is nothing to infer. Leave some free.")
         return known
@@ -127,9 +140,17 @@ class Offset(_Amended):
             raise TypeError(
                 f"An Offset cannot go around a {type(reward).__name__}. Use Choices(..., offset=)."
             )
-        self.known = finite_array("known", known)
+        self._given = Labelled.of(known).arranged(self.axes)
+        self.known = finite_array("known", self._given)
         self.site = "learned" if self.site == "reward" else self.site
         self.linear, self.anchored = False, self.anchored or bool(self.known.any())
+
+    def matched(self, **known: Labels | None) -> Self:
+        other = super().matched(**known)
+        wanted = {axis: known.get(axis) for axis in self.axes}
+        other._given = self._given.matched("known", wanted)
+        other.known = finite_array("known", other._given)
+        return other
 
     def labels(self, mdp: MDP | None) -> dict[str, Sequence[Hashable]]:
         if self.known.shape != self.inner.shape(mdp):

@@ -1,7 +1,8 @@
 """A reward that is a weighted sum of features."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,8 +10,9 @@ from jaxtyping import Array
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from bayesirl.checks import distinct_labels, feature_table
+from bayesirl.checks import features_in, named_features
 from bayesirl.compiler import unshared
+from bayesirl.labels import Labels, distinct_labels, is_numbered
 from bayesirl.mdp import MDP
 from bayesirl.priors import Prior
 from bayesirl.rewards.base import Reward
@@ -24,6 +26,7 @@ class LinearReward(Reward):
     features
         ``[state, feature]`` or ``[state, action, feature]``. None if all episodes are given as
         feature vectors; `names`, or the prior's shape, then says how many features there are.
+        A DataFrame's rows are matched to the states by label.
     prior
         The prior on the weights.
     names
@@ -48,11 +51,23 @@ class LinearReward(Reward):
             if len(size) != 1 or not size[0]:
                 raise ValueError("Without `features`, give `names`: one for each feature.")
             features = np.zeros((0, *size))
-        self.features = feature_table(features, allow_empty=stateless)  # type: ignore[arg-type]
+        self._table, self.names = named_features(features, names, allow_empty=stateless)
         self.axes = ("state", "action")[: self.features.ndim - 1]
-        given = getattr(features, "columns", getattr(features, "coords", {}).get("feature"))
-        given = (given if given is None else given.values.tolist()) if names is None else names
-        self.names = distinct_labels("names", given, self.features.shape[-1])
+
+    @property
+    def features(self) -> NDArray[np.float64]:
+        """The features' values."""
+        return self._table.values
+
+    def matched(self, **known: Labels | None) -> Self:
+        other, names = copy(self), known.pop("feature", None)
+        other._table = features_in(self._table, **known)
+        if names and is_numbered(self.names) and all(isinstance(name, str) for name in names):
+            other.names = distinct_labels("The episodes' columns", names, len(self.names))
+        return other
+
+    def state_labels(self) -> Labels | None:
+        return self._table.axes[0].labels
 
     def labels(self, mdp: MDP | None) -> dict[str, Sequence[Hashable]]:
         return {"feature": self.names}

@@ -2,14 +2,13 @@
 
 from collections.abc import Hashable, Sequence
 from math import prod
-from typing import Any
+from typing import Any, Self
 
-from bayesirl.checks import check_size, distinct_labels, whole_number
+from bayesirl.checks import check_size, whole_number
+from bayesirl.labels import Labels, distinct_labels, require_order
 from bayesirl.mdp import MDP
 from bayesirl.priors import Prior
 from bayesirl.rewards.base import Reward
-
-Labels = int | Sequence[Hashable] | None
 
 
 class Table(Reward):
@@ -26,6 +25,14 @@ class Table(Reward):
             for name, own in given.items()
             if own is not None
         }
+
+    def matched(self, **known: Labels | None) -> Self:
+        for axis, own in self._given.items():
+            require_order(type(self).__name__, axis, own, known.get(axis))
+        return self
+
+    def state_labels(self) -> Labels | None:
+        return self._given.get("state")
 
     def labels(self, mdp: MDP | None) -> dict[str, Sequence[Hashable]]:
         if mdp is not None:
@@ -55,7 +62,7 @@ class StateReward(Table):
 
     axes = ("state",)
 
-    def __init__(self, prior: Prior, *, states: Labels = None) -> None:
+    def __init__(self, prior: Prior, *, states: int | Labels | None = None) -> None:
         super().__init__(prior, states=states)
 
 
@@ -72,5 +79,11 @@ class StateActionReward(Table):
 
     axes = ("state", "action")
 
-    def __init__(self, prior: Prior, *, states: Labels = None, actions: Labels = None) -> None:
+    def __init__(
+        self,
+        prior: Prior,
+        *,
+        states: int | Labels | None = None,
+        actions: int | Labels | None = None,
+    ) -> None:
         super().__init__(prior, states=states, actions=actions)

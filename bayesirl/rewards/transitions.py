@@ -1,7 +1,7 @@
 """A reward that depends on where a move ends."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,10 @@ from jaxtyping import Array
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
-from bayesirl.checks import distinct_labels, finite_array
+from bayesirl.checks import named_features
 from bayesirl.compiler import unshared
 from bayesirl.demonstrations import Demonstrations
+from bayesirl.labels import Axis, Labelled, Labels, axes_of, require_order
 from bayesirl.mdp import MDP
 from bayesirl.priors import Prior
 from bayesirl.rewards.base import Reward
@@ -62,22 +63,35 @@ class TransitionReward(Reward):
         self.averaged_in, moves = mdp, mdp.transitions.tocoo()
         self._pair, self._chance = moves.row, moves.data
         at = (*np.divmod(moves.row, mdp.n_actions), moves.col)
-        self.features = None if features is None else finite_array("features", features)
-        self._labels: dict[str, Sequence[Hashable]]
-        if self.features is None:
-            states, actions = mdp.states, mdp.actions
-            told = [f"{states[s]}, {actions[a]} → {states[t]}" for s, a, t in np.transpose(at)]
-            self.site, self._labels = "move_reward", {"move": told}
+        states, actions = mdp.states, mdp.actions
+        told = (
+            [f"{states[s]}, {actions[a]} → {states[t]}" for s, a, t in np.transpose(at)]
+            if features is None or axes_of(features)
+            else []
+        )
+        self.features: Any = None
+        self._labels: dict[str, Labels] = {"move": told}
+        self.site = "move_reward" if features is None else "weights"
+        if features is None:
+            if names is not None:
+                raise ValueError("`names` labels the features, and there are none. Drop it.")
             return
+        axes = mdp.axes if np.ndim(features) == 4 else self._labels
+        table = Labelled.of(features, float).matched("features", axes)
         full = (mdp.n_states, mdp.n_actions, mdp.n_states)
-        if self.features.shape[:-1] not in (full, (moves.nnz,)):
+        if table.values.shape[:-1] not in (full, (moves.nnz,)):
             raise ValueError(
-                f"features has shape {self.features.shape}. Before the feature axis it must have "
+                f"features has shape {table.values.shape}. Before the feature axis it must have "
                 f"[state, action, next_state] {full}, or the {moves.nnz} possible moves."
             )
-        self.features = self.features[at] if self.features.ndim == 4 else self.features
-        self.site = "weights"
-        self._labels = {"feature": distinct_labels("names", names, self.features.shape[1])}
+        by_move = table.values[at] if table.values.ndim == 4 else table.values
+        table, names = named_features(Labelled(by_move, (Axis(), table.axes[-1])), names)
+        self.features, self._labels = table.values, {"feature": names}
+
+    def matched(self, **known: Labels | None) -> Self:
+        for axis in self.axes:
+            require_order("TransitionReward", axis, self.averaged_in.axes[axis], known.get(axis))
+        return self
 
     def labels(self, mdp: MDP | None) -> dict[str, Sequence[Hashable]]:
         return self._labels

@@ -1,7 +1,5 @@
 """What every model of several rewards provides."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from copy import copy
@@ -21,7 +19,7 @@ from bayesirl.priors import Prior
 from bayesirl.rewards import Draw, Reward
 
 #: Gives one evidence's log probabilities, by its name, under each of a batch of rewards.
-Evaluate = Callable[[str, Draw], Array]
+type Evaluate = Callable[[str, Draw], Array]
 
 
 class Several(Reward):
@@ -42,8 +40,12 @@ class Several(Reward):
         self.axes = (self.axis, *reward.axes)
 
     def with_prior(self, prior: Prior) -> Self:
+        return self.around(self.base.with_prior(prior))
+
+    def around(self, reward: Reward) -> Self:
+        """Return the same structure around another form of reward."""
         other = copy(self)
-        other.base, other.prior = self.base.with_prior(prior), prior
+        other.base, other.prior = reward, reward.prior
         return other
 
     @abstractmethod

@@ -1,7 +1,5 @@
 """A reward for each agent or task, drawn around a shared one."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from copy import copy
 from typing import Any, Self

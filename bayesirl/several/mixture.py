@@ -1,7 +1,5 @@
 """Each agent or episode follows one of several rewards. Which one is summed out."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from copy import copy
 from math import lgamma, log

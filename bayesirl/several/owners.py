@@ -1,7 +1,6 @@
 """Who the evidence belongs to: the agents, episodes or tasks that each have one reward."""
 
-from __future__ import annotations
-
+from itertools import combinations
 from typing import Any, Literal, get_args
 
 import jax
@@ -13,9 +12,10 @@ from scipy import sparse
 from bayesirl.compiler import unshared
 from bayesirl.evidence import Evidence, Scene
 from bayesirl.evidence.product import Product
+from bayesirl.labels import plain_spelling
 from bayesirl.planning.simulate import Follower
 
-By = Literal["auto", "agent", "episode", "evidence"]
+type By = Literal["auto", "agent", "episode", "evidence"]
 
 
 class Units(Evidence):
@@ -97,6 +97,8 @@ class Owners:
             if by == "episode" and len(sources) > 1:  # equal ids in other data are other episodes
                 source = sources[id(getattr(piece, "demos", piece))]
                 found[name] = np.strings.add(f"{source}:", found[name].astype(str))
+        if by == "agent":
+            _refuse_lookalikes(found)
         listed = np.concatenate(list(found.values()))
         _, first, owner = np.unique(listed, return_index=True, return_inverse=True)
         #: Labels in order of first appearance.
@@ -109,7 +111,22 @@ class Owners:
         }
 
 
+def _refuse_lookalikes(agents: dict[str, NDArray[Any]]) -> None:
+    """An id that is spelled another way in another piece of evidence would be a second person."""
+    spelled = {
+        name: dict.fromkeys(np.unique(own).astype(str).tolist()) for name, own in agents.items()
+    }
+    for (name, own), (other, theirs) in combinations(spelled.items(), 2):
+        alone = {plain_spelling(agent): agent for agent in own if agent not in theirs}
+        for agent in theirs:
+            if agent not in own and (twin := alone.get(plain_spelling(agent))):
+                raise ValueError(
+                    f"Agent {agent!r} of {other!r} looks like agent {twin!r} of {name!r}. Spell "
+                    "them alike; a spreadsheet drops leading zeros unless the column is text."
+                )
+
+
 def checked_by(by: By) -> By:
-    if by not in get_args(By):
-        raise ValueError(f"by is {by!r}. Choose from {list(get_args(By))}.")
+    if by not in (kinds := get_args(By.__value__)):
+        raise ValueError(f"by is {by!r}. Choose from {list(kinds)}.")
     return by

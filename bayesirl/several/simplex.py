@@ -1,7 +1,5 @@
 """Shares that sum to 1, kept as logarithms: drawing them, and their unconstrained coordinates."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Decisions that each aim at one state, a subgoal, out of an unknown number."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from copy import copy
 from typing import Any, Self
@@ -19,6 +17,7 @@ from scipy.special import gammaln, log_softmax
 from bayesirl.checks import finite_array, known_number
 from bayesirl.compiler import compiled, unshared
 from bayesirl.evidence import Choices, Evidence, Planner, Scene
+from bayesirl.labels import aligned, kept
 from bayesirl.mdp import MDP
 from bayesirl.planning.moves import state_graph
 from bayesirl.planning.simulate import Follower
@@ -179,7 +178,7 @@ class SpatialSubgoals(Subgoals):
     ) -> None:
         super().__init__(concentration=concentration, candidates=candidates)
         self.reach = known_number("reach", reach)
-        self.distances = None if distances is None else finite_array("distances", distances)
+        self.distances = None if distances is None else kept(distances, float)
 
     def bind(self, mdp: MDP | None, evidence: dict[str, Evidence]) -> Self:
         from scipy.sparse.csgraph import shortest_path
@@ -188,6 +187,8 @@ class SpatialSubgoals(Subgoals):
         if apart is None:
             graph = state_graph(mdp.transitions)  # type: ignore[union-attr]
             apart = shortest_path(graph, directed=False, unweighted=True)
+        states = mdp and mdp.states
+        apart = finite_array("distances", aligned("distances", apart, state=states, other=states))
         if apart.shape != (bound.n_states,) * 2 or apart.min() < 0:
             raise ValueError(f"distances must be {bound.n_states} × {bound.n_states}, from 0 up.")
         weights = np.maximum(-apart / self.reach, -1e6)  # NumPyro refuses -inf

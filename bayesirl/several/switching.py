@@ -1,7 +1,5 @@
 """A reward that switches within an episode, by a hidden Markov chain."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from copy import copy
 from typing import Any, Self

@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesirl.checks import distinct_labels, finite_array
+from bayesirl.checks import finite_array
+from bayesirl.labels import distinct_labels
 
 
 class Roads:
     """Directed roads between named places. A reward on them has one "state" for each road.
+
+    Two places may have several roads between them. A route that lists only places may have taken
+    any of those, so its probability is the sum over them.
 
     Parameters
     ----------
@@ -37,6 +41,7 @@ class Roads:
     """
 
     def __init__(self, edges: Any, *, two_way: bool | None = None) -> None:
+        multigraph = hasattr(edges, "is_multigraph") and edges.is_multigraph()
         if hasattr(edges, "is_directed"):
             two_way = not edges.is_directed() if two_way is None else two_way
             edges = edges.edges(data=True)
@@ -49,18 +54,23 @@ class Roads:
             raise ValueError("Give edges as (source, target), or (source, target, {name: value}).")
         listed += [(b, a, own) for a, b, own in listed if a != b] if two_way else []
         self._attributes = [own for *_, own in listed]
-        self._road: dict[tuple[Any, Any], int] = {}
-        for n, (a, b, _) in enumerate(listed):
-            if self._road.setdefault((a, b), n) != n:
+        parallel: dict[tuple[Any, Any], list[int]] = {}
+        for n, (a, b, own) in enumerate(listed):
+            others = parallel.setdefault((a, b), [])
+            if not multigraph and any(self._attributes[other] == own for other in others):
                 raise ValueError(
-                    f"There are two roads from {a!r} to {b!r}, which a list of places cannot tell "
-                    "apart. Keep one, or put a place in the middle of the other."
+                    f"There are two roads from {a!r} to {b!r} with the same attributes. If one is "
+                    "a repeat, drop it; if not, give them an attribute that differs."
                 )
+            others.append(n)
+        self._road = {pair: own[0] for pair, own in parallel.items()}
         named = dict.fromkeys(place for pair in self._road for place in pair)
         self.places = distinct_labels("places", named, len(named))
         self._place = {place: n for n, place in enumerate(self.places)}
-        self.ends = np.array([[self._place[a], self._place[b]] for a, b in self._road])
-        self.labels = [f"{a} → {b}" for a, b in self._road]
+        self.ends = np.array([[self._place[a], self._place[b]] for a, b, _ in listed])
+        self.labels = [f"{a} → {b}" for a, b, _ in listed]
+        for count, n in (pair for own in parallel.values() for pair in enumerate(own[1:], 2)):
+            self.labels[n] += f" ({count})"
 
     @property
     def attributes(self) -> list[str]:
@@ -81,7 +91,7 @@ class Roads:
         return self._place[place]
 
     def along(self, route: Sequence[Hashable], name: str = "The route") -> list[int]:
-        """Return the roads that a list of places follows."""
+        """Return the roads that a list of places follows: the first, where there are several."""
         for step, pair in enumerate(pairwise(route)):
             if pair not in self._road:
                 raise ValueError(

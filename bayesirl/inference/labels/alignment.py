@@ -4,8 +4,6 @@ Each draw's components are matched to a reference by whom they explain, not by t
 chains that truly disagree still do afterwards.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -19,7 +17,7 @@ from bayesirl.evidence import Planner
 from bayesirl.inference.program import Program, call
 from bayesirl.inference.target import Target, Values, Vector
 
-Labels = NDArray[np.integer]
+type Labels = NDArray[np.integer]
 
 CANDIDATES = 200  # draws that compete to be the reference partition
 

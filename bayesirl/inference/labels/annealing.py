@@ -6,8 +6,6 @@ its summed change of log density is exact, however short it is (Karagiannis & An
 on which nobody joins or leaves is an ordinary Markov chain.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax

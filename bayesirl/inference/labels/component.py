@@ -1,7 +1,5 @@
 """One component of a mixture, as a density whose data can be turned up and down."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax

@@ -5,8 +5,6 @@ must first pass on those estimates, and is then judged on what they missed (Chri
 The chain is exact however wrong they are.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -14,7 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-Entry = tuple[bytes, bool, float]  # a path's two ends, whether it went backward, its log weight
+type Entry = tuple[
+    bytes, bool, float
+]  # a path's two ends, whether it went backward, its log weight
 
 WASTE = 1.5  # nats by which a path of the right length falls short
 COMMON = 0.1  # of the draws

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaln
 
-Labels = NDArray[np.int64]
-Anchors = tuple[int, ...]  # one owner to move, or two to part or unite
+type Labels = NDArray[np.int64]
+type Anchors = tuple[int, ...]  # one owner to move, or two to part or unite
 
 PROVEN = 0.7  # the most proposals that go to anchors which have led to a regrouping before
 

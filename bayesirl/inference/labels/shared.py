@@ -1,7 +1,5 @@
 """Metropolis steps for the few unknowns that all components share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

@@ -3,8 +3,6 @@
 The shares are integrated out, and drawn afterwards for each draw that is kept.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Gibbs samplers for subgoals. Each goal is planned for once, unless the agent has unknowns."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from typing import Any, NamedTuple
 

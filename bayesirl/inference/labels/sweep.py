@@ -1,7 +1,5 @@
 """One transition of the split-merge sampler."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import jax
