@@ -80,7 +80,13 @@ def finite_array(name: str, values: ArrayLike) -> NDArray[np.float64]:
 
 def feature_table(features: Any, *, allow_empty: bool = False) -> Labelled:
     """Return read-only ``[state, feature]`` or ``[state, action, feature]`` values, and labels."""
-    given = Labelled.of(features, float)
+    try:
+        given = Labelled.of(features, float)
+    except ValueError as error:
+        raise ValueError(
+            f"features must be a table of numbers ({error}). A column of states belongs in the "
+            "index; read_features takes it from there or from a column."
+        ) from None
     given = given.arranged([*("state", "action")[: len(given.axes) - 1], "feature"])
     table = finite_array("features", given.values)
     if table.ndim not in (2, 3) or not (allow_empty or table.size):

@@ -316,5 +316,4 @@ def _per_episode(name: str, values: Any, count: int) -> NDArray[Any]:
     array = np.array(values, object if has_text else None)
     if array.shape != (count,):
         raise ValueError(f"{name} has shape {array.shape}. Give one for each of {count} episodes.")
-    as_text = array.dtype.kind not in "biufU"
-    return frozen(text_array(f"In {name}, the label", array) if as_text else array)
+    return frozen(text_array(f"In {name}, the label", array) if array.dtype == object else array)

@@ -36,7 +36,8 @@ class MDP:
     horizon
         The number of decisions in an episode, if that is limited.
     states, actions
-        Labels, which reach summaries and plots, and by which labelled inputs are matched.
+        Labels, which reach summaries and plots, and by which labelled inputs are matched. By
+        default those of the arguments above, if they have names.
     grid
         For drawing maps: ``[row, column]`` state indices, with -1 for a wall.
     notes
@@ -83,6 +84,11 @@ class MDP:
             )
         matrix = _as_matrix(transitions)
         n_states, n_actions = matrix.shape[1], matrix.shape[0] // matrix.shape[1]
+        if states is None:
+            named = (
+                axes[0].labels for axes in map(axes_of, (terminal, available, initial)) if axes
+            )
+            states = next((own for own in named if own and isinstance(own[0], str)), None)
         states = distinct_labels("states", states, n_states)
         actions = distinct_labels("actions", actions, n_actions)
         vars(self).update(

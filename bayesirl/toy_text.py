@@ -1,6 +1,7 @@
 """Dynamics from the ``P`` table of a Gymnasium toy-text environment."""
 
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,13 @@ def _indexer(labels: Labels | None, env: Any, kind: str) -> Callable[[Any], int]
     if isinstance(labels, range):
         return lambda value: int(value) - labels.start if int(value) in labels else -1
     space, place = getattr(env, f"{kind}_space"), {label: n for n, label in enumerate(labels)}
-    return lambda value: place.get(tuple(columns(space, value)[0].tolist()), -1)
+
+    def index(value: Any) -> int:
+        if isinstance(value, Integral):  # the table numbers them itself
+            return int(value)
+        return place.get(tuple(columns(space, value)[0].tolist()), -1)
+
+    return index
 
 
 def _outcomes(env: Any, states: Labels | None, actions: Labels | None) -> NDArray[np.float64]:

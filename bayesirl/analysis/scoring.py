@@ -13,6 +13,7 @@ from bayesirl.analysis.restore import Restored, evidence_of
 from bayesirl.demonstrations import Demonstrations
 from bayesirl.evidence import Evidence
 from bayesirl.inference.pointwise import pointwise_under
+from bayesirl.labels import coordinate
 from bayesirl.model import Model
 from bayesirl.storage import pieces_of, read_json
 
@@ -78,10 +79,22 @@ def model_for(idata: xr.DataTree, new: Any) -> Model:
         pieces: Any = {name: evidence_of(piece) for name, piece in saved.items()}
         return Restored(idata, {name: piece.with_demos(new) for name, piece in pieces.items()})
     if isinstance(new, Evidence):
+        _require_fitted_roads(idata, new)
         return Restored(idata, {new.name or type(new).__name__.lower(): new})
     if not isinstance(new, Model):
         raise TypeError(f"Give Demonstrations, evidence or a Model; got a {type(new).__name__}.")
     return new
+
+
+def _require_fitted_roads(idata: xr.DataTree, new: Evidence) -> None:
+    """A reward on roads has an entry for each, in the order of the fitted network."""
+    if (roads := getattr(new, "roads", None)) is not None:
+        given = coordinate(roads.places)[roads.ends].astype(str)
+        for saved in (own for own in pieces_of(idata).values() if "ends" in own):
+            if not np.array_equal(given, saved["places"].values[saved["ends"].values].astype(str)):
+                raise ValueError(
+                    "These routes need the fitted network, with its roads in one order."
+                )
 
 
 def loo(idata: xr.DataTree, evidence: str | None = None) -> Any:

@@ -43,10 +43,12 @@ def build_model(options: Any) -> Any:
     if options.discount is None and agent:
         raise ValueError("Give --discount: how much the next step matters, such as 0.95.")
     discount = parse("discount", options.discount or "1", SETTINGS, number=True)
-    # Undiscounted judgements need no world. Then one is read only for its labels and its checks.
+    # A world with no discount and no end has no values. It is then read for its labels alone.
     planned = bool(agent or options.horizon) or discount != 1
     tables = _Tables(options)
     mdp, demos = _world(options, tables, discount if planned else 0, planned=planned)
+    if not planned and mdp.terminal.any():
+        mdp, planned = mdp.replace(discount=1), True
     prior = parse("prior", options.prior or "normal(0, 1)", reward_priors(mdp))
     reward: birl.Reward = birl.StateReward(prior, states=mdp.states)
     if options.features:

@@ -69,6 +69,13 @@ class Preferences(Judgement):
             if sides in (["second", "first"], ["loser", "winner"]):
                 pairs = np.asarray(pairs)[:, ::-1]
         self.pairs = positions("pairs", pairs, self.demos)
+        ids, numbers = self.demos.ids, np.asarray(pairs).dtype.kind in "iuf"
+        either = numbers and ids.dtype.kind in "iu" and np.isin(self.pairs, ids).all()
+        if axes and either and (ids[self.pairs] != self.pairs).any():
+            raise ValueError(
+                "The numbers in pairs may be the episodes' ids or their positions. For ids use "
+                "read_preferences; for positions give pairs.to_numpy()."
+            )
         for n in np.flatnonzero(self.pairs[:, 0] == self.pairs[:, 1])[:1]:
             raise ValueError(
                 f"Pair {n} compares episode {self.demos.ids[self.pairs[n, 0]]} with itself, "

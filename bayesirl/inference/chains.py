@@ -144,16 +144,13 @@ class _Run:
             history = {k: v for k, v in self._leg(end - self.now.done, -1).items() if k[0] != "_"}
             thinned, rest = _thin(join([*self.now.pending, history], axis=1), self.now.stride)
             self.now.pending = [rest]
-            self.now.parts = (
-                [*self.now.parts, thinned] if thinned["point"].shape[1] else self.now.parts
-            )
+            if thinned["point"].shape[1]:
+                self.now.parts = [*self.now.parts, thinned]
 
     def double(self, draws: int) -> None:
         """Keep every other draw, and make as many transitions again."""
-        self.now.parts, self.now.stride = (
-            [_thin(join(self.now.parts, axis=1), 2)[0]],
-            2 * self.now.stride,
-        )
+        self.now.parts = [_thin(join(self.now.parts, axis=1), 2)[0]]
+        self.now.stride *= 2
         self.sample(draws)
 
     def outcome(self) -> Outcome:
@@ -169,20 +166,20 @@ class _Run:
             self._marked = replace(self.now)
 
     def close(self) -> None:
-        self._save(now=True)
+        self._save(forced=True)
 
-    def _save(self, *, now: bool) -> None:
+    def _save(self, *, forced: bool) -> None:
         if self.checkpoint and (marked := self._marked):
             self.checkpoint.save(
                 lambda: replace(
                     marked, parts=_joined(marked.parts), pending=_joined(marked.pending)
                 ),
-                now=now,
+                forced=forced,
             )
 
     def _leg(self, most: int, tuning_since: int) -> History:
         self.mark()
-        self._save(now=False)
+        self._save(forced=False)
         count, began = min(self.pace, most), time.perf_counter()
         legs = [Leg(seed, self.now.done, count, tuning_since) for seed in self.seeds]
         self.now.states, history = self.crew.advance(self.now.states, self.now.tuning, legs)

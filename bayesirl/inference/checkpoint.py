@@ -22,7 +22,7 @@ from bayesirl.saving import atomically
 from bayesirl.version import __version__
 
 MAGIC, LAYOUT = b"bayesirl checkpoint\n", 2
-WRITING_SHARE = 0.03  # of a run's time, at most
+WRITING_SHARE = 0.03  # of a run's time
 
 _CONTAINERS: dict[str, Any] = {kind.__name__: kind for kind in (list, tuple, frozenset, dict)}
 
@@ -34,7 +34,7 @@ class Checkpoint:
     """
 
     def __init__(self, path: Path, target: Target, settings: Any) -> None:
-        self.path, self._attempt, self._due = path, 0, 0.0
+        self.path, self._attempt, self._due, self._failed = path, 0, 0.0, False
         identity = target.program.checksum() + repr((__version__, LAYOUT, settings)).encode()
         #: Identifies the data, model and settings.
         self.digest = hashlib.sha256(identity).hexdigest()
@@ -53,15 +53,20 @@ class Checkpoint:
         self._rng = rng.bit_generator.state
         return progress
 
-    def save(self, progress: Callable[[], Any], *, now: bool = False) -> None:
+    def save(self, progress: Callable[[], Any], *, forced: bool) -> None:
         """Write the progress, unless the last write was too recent for what it cost."""
-        if (began := time.monotonic()) < self._due and not now:
+        if (began := time.monotonic()) < self._due and not forced:
             return
         arrays: dict[str, Any] = {}
         layout = json.dumps(_encoded((self._attempt, self._rng, progress()), arrays)).encode()
-        with atomically(self.path, overwrite=True) as draft, draft.open("wb") as file:
-            file.write(self._header)
-            np.savez(file, allow_pickle=False, layout=np.frombuffer(layout, np.uint8), **arrays)
+        try:
+            with atomically(self.path, overwrite=True) as draft, draft.open("wb") as file:
+                file.write(self._header)
+                np.savez(file, allow_pickle=False, layout=np.frombuffer(layout, np.uint8), **arrays)
+        except OSError as error:  # which must not cost the draws
+            if not self._failed:
+                print(f"bayesirl: the checkpoint is not being kept: {error}", file=sys.stderr)
+            self._failed = True
         self._due = began + (time.monotonic() - began) / WRITING_SHARE
 
     def _read(self) -> Any:

@@ -78,7 +78,7 @@ def build_result(outcome: Outcome, seed: int, prior: PriorSample | None = None) 
         "bayesirl_format": FORMAT,
         "bayesirl_version": __version__,
         "method": outcome.method,
-        "seed": seed,
+        "seed": seed if seed < 2**63 else str(seed),  # netCDF has no larger integers
         "model": repr(model) if model else getattr(target.function, "__name__", "function"),
         "identifiability": json.dumps(blind),
         "loss_based": int(bool(losses)),

@@ -22,9 +22,8 @@ from bayesirl.several.base import is_scoped
 from bayesirl.sites import Site, is_latent, survey
 
 type Vector = NDArray[np.float64]
-type Values = dict[
-    str, Any
-]  # each planning problem's state values, from which the next solve starts
+# Each planning problem's state values, from which the next solve starts.
+type Values = dict[str, Any]
 
 LOG_PRIOR = "log_prior:"  # begins the name of a site's own log density, without any Jacobian
 BATCH_BYTES = 2**24

@@ -175,11 +175,8 @@ def _resets(observations: Any, following: Any) -> Any:
         raise ValueError(
             f"observations has shape {seen.shape}, next_observations {following.shape}."
         )
-    # Equal, but for one of the two being stored in float32.
-    rounding = 1e-6 * (
-        seen.dtype.kind == following.dtype.kind == "f" and seen.dtype != following.dtype
-    )
-    same = np.isclose(following.reshape(seen.shape)[:-1], seen[1:], rtol=rounding, atol=rounding)
+    rounding = 1e-6 * (seen.dtype != following.dtype)  # one of them may be in float32
+    same = np.isclose(following.reshape(seen.shape)[:-1], seen[1:], rtol=rounding, atol=1e-6)
     return np.append(~same.all(axis=tuple(range(1, seen.ndim))), True)
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bayesirl.demonstrations import NO_ACTION, Demonstrations, Indices, StepError
 from bayesirl.io.labels import indices
-from bayesirl.io.names import BLANK, MISSING, Names
+from bayesirl.io.names import BLANK, MISSING, Names, as_numbers
 from bayesirl.io.order import Gaps, in_order
 from bayesirl.io.strays import people, refuse_lookalikes, refuse_strays
 from bayesirl.io.table import Columns, Source, Table
@@ -19,7 +19,10 @@ from bayesirl.mdp import MDP
 STEP_COLUMNS = ("episode", "step", "state", "action", "next_state", "agent")
 
 # What may stand for "no action" or "no next state", and may as well be a real one.
-_FILLERS = {"action": re.compile(r"-[0-9]+|9{2,}|None"), "state": re.compile(r"-[0-9]+|None")}
+_FILLERS = {
+    "action": re.compile(r"-[0-9]+|9{2,}|none", re.IGNORECASE),
+    "state": re.compile(r"-[0-9]+|none", re.IGNORECASE),
+}
 
 
 def read_demonstrations(
@@ -96,6 +99,8 @@ class Steps:
         columns = [self._names(c, None) for c in (own, f"next_{own}") if c in table]
         texts = list(dict.fromkeys(text for names in columns for text in names.texts))
         fillers = [text for text in texts if _FILLERS[own].fullmatch(text)]
+        if own == "action" and (words := np.isnan(as_numbers(texts))).sum() == 1 < len(texts):
+            fillers = [texts[words.argmax()]]  # such as "end", among numbers
         suspects = {*MISSING, *fillers * (len(fillers) == 1)}.intersection(texts)
         for text in suspects - set(map(as_text, vouched if own == "state" else ())):
             holding = [names for names in columns if text in names.texts]

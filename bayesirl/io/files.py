@@ -28,7 +28,6 @@ MEMORY_PER_BYTE = 8  # of a text file, at the peak of reading it
 
 # R quotes every text, the header included, so that a bare NA is a missing value and no name.
 _R_HEADER = re.compile(r'"[^"]*"(?:([,;\t ])"[^"]*")+\s*')
-_QUOTED_OR_NA = re.compile(rb'("[^"]*")|(?<![^,;\t \n])NA(?![^,;\t \r\n])')
 
 
 @dataclass(frozen=True)
@@ -141,11 +140,13 @@ def _text(data: bytes, decimal: Any, matches: Callable[[Any], int], named: set[s
     if not rows:
         raise ValueError("it is empty.")
     above, delimiter, header = max(rows, key=lambda r: (matches(r[2]), -r[0], len(r[2])))
-    if from_r:
+    if from_r and '"' in "".join(lines[1:2]):
         below = {len(cells) for number, own, cells in rows if own == delimiter and number > above}
         if below == {len(header) + 1} and lines[1].startswith('"1"'):  # write.table's row names
             header = ["", *header]
-        data = _QUOTED_OR_NA.sub(rb"\1", data) if b"NA" in data and delimiter != " " else data
+        if b"NA" in data and delimiter != " ":
+            quoted_or_bare = rf'("[^"]*")|(?<![^{delimiter}\n])NA(?![^{delimiter}\r\n])'
+            data = re.sub(quoted_or_bare.encode(), rb"\1", data)
 
     def read(as_typed: Iterable[int]) -> pd.DataFrame:
         with warnings.catch_warnings():

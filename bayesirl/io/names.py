@@ -13,8 +13,8 @@ from bayesirl.labels import SortedNames, text_array
 
 BLANK = -1
 #: What R, pandas, SQL, Stata and people write for a missing value. The first ones are never names.
-NEVER_NAMES = ("nan", "NaN", "NaT", "N/A", "n/a", "<NA>", "NULL", "\\N")
-MISSING = (*NEVER_NAMES, "NA", "na", "null", "missing", ".", "-", "–", "—", "?")
+NEVER_NAMES = ("nan", "NaN", "NAN", "NaT", "N/A", "n/a", "<NA>", "NULL", "\\N")
+MISSING = (*NEVER_NAMES, "NA", "na", "Na", "null", "Null", "missing", ".", "-", "–", "—", "?")
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")  # survives a round trip through int64
 _DIGITS = re.compile(r"[0-9]+")

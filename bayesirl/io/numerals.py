@@ -95,4 +95,4 @@ def _with_mark(texts: pd.Series, mark: str) -> NDArray[np.float64]:
     plain = texts.mask(grouped, texts[grouped].str.replace(other, "", regex=False))
     plain = plain.mask(plain.str.contains(other, regex=False)).str.replace(",", ".", regex=False)
     is_number = plain.str.fullmatch(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?")
-    return plain.where(is_number).astype(float).to_numpy()
+    return plain.where(is_number).astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)

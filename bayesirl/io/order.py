@@ -18,8 +18,9 @@ _TIME = re.compile(
 )
 _DAY_AND_MONTH = r"^([0-9]{1,2})([-/.])([0-9]{1,2})[-/.][0-9]{2,4}"
 _QUARTER, _DURATION = r"[0-9]{4}[- ]?Q[1-4]", r"[0-9]+ days( [0-9]+:[0-9]+:[0-9.]+)?"
+_COMPACT = {r"(19|20)[0-9]{6}": "%Y%m%d", r"(19|20)[0-9]{2}(0[1-9]|1[0-2])": "%Y%m"}
 _CLOCK = r"[0-9]{1,2}:[0-9:.]+(?: ?[AaPp][Mm])?"
-HALF_A_DAY = 12 * 3600 * 10**9  # in nanoseconds
+HALF_A_DAY = 12 * 3600 * 10**6  # in microseconds
 
 
 def in_order(
@@ -32,7 +33,7 @@ def in_order(
     if gaps not in ("error", "split", "ignore"):
         raise ValueError(f"gaps is {gaps!r}. Choose from 'error', 'split' and 'ignore'.")
     cells, readings = table.cells("step"), []
-    times = _times(table, cells)
+    times = _times(table, cells, episode)
     for steps in times or [table.numbers("step")]:
         rank, distinct = pd.factorize(steps, sort=True)
         rows = np.argsort(episode * len(distinct) + rank, kind="stable")
@@ -73,17 +74,18 @@ def _skips(strides: NDArray[Any], counted: bool, one_by_one: bool) -> NDArray[np
     return (ratios > 1.5) & (np.mean(np.abs(ratios - 1) < 0.25) > 0.5)
 
 
-def _times(table: Table, cells: pd.Series) -> list[Indices]:
+def _times(table: Table, cells: pd.Series, episode: Indices) -> list[Indices]:
     """Return each way to read a column as times: none for numbers, two for dates like 1/2/2024."""
     if isinstance(cells.dtype, pd.PeriodDtype) or cells.dtype.kind in "mM":
         return [cells.array.asi8]
-    if cells.dtype.kind in "bf" or (cells.dtype.kind in "iu" and cells.min() < 19000101):
+    if cells.dtype.kind in "bf" or (cells.dtype.kind in "iu" and cells.min() < 190001):
         return []
     codes, distinct = pd.factorize(cells)
     texts = pd.Series(distinct.astype(object)).map(str).str.strip()
-    if texts.str.fullmatch(r"(19|20)[0-9]{6}").all():
-        found = pd.to_datetime(texts, format="%Y%m%d", errors="coerce")
-        return [] if found.hasnans else [found.array.asi8[codes]]
+    for pattern, layout in _COMPACT.items():
+        if texts.str.fullmatch(pattern).all():
+            found = pd.to_datetime(texts, format=layout, errors="coerce")
+            return [] if found.hasnans else [found.array.asi8[codes]]
     if np.mean([bool(_TIME.search(text)) for text in texts[:1000]]) < 0.5:
         return []
     if texts.str.fullmatch(_QUARTER).all():
@@ -98,16 +100,16 @@ def _times(table: Table, cells: pd.Series) -> list[Indices]:
         found = pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce")
         rest = texts[found.isna() & texts.str.contains(_TIME)]
         loose = pd.to_datetime(rest, format="mixed", dayfirst=day_first, utc=True, errors="coerce")
-        found = found.dt.as_unit("ns").fillna(loose.dt.as_unit("ns"))
+        for row in np.flatnonzero(np.isin(codes, loose.index[loose.dt.year == 1]))[:1]:
+            raise table.error(row, f"step is {cells.iloc[row]!r}. Write its year in full.")
+        found = found.dt.as_unit("us").fillna(loose.dt.as_unit("us"))
         for row in np.flatnonzero(found.isna().to_numpy()[codes])[:1]:
             raise table.error(row, f"step is {cells.iloc[row]!r:.60}, but the others are times.")
         readings.append(found.array.asi8[codes])
-    if (
-        texts.str.fullmatch(_CLOCK).all()
-        and np.diff(np.unique(readings[0])).max(initial=0) > HALF_A_DAY
-    ):
-        raise table.error(
-            int(readings[0].argmax()),
-            "step is a time of day, and these may run past midnight. Give the dates too.",
-        )
+    if texts.str.fullmatch(_CLOCK).all():
+        strides = pd.Series(readings[0]).sort_values().groupby(pd.Series(episode)).diff()
+        for row in strides.index[strides > HALF_A_DAY]:
+            raise table.error(
+                row, "step is a time of day, and this episode may run past midnight. Add the dates."
+            )
     return readings

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayesirl.io.files import File, Opened, letters, open_table, with_index_as_columns
-from bayesirl.io.names import BLANK, MISSING, Names
+from bayesirl.io.names import BLANK, MISSING, Names, as_numbers
 from bayesirl.io.numerals import (
     grouped_ids,
     is_rounded,
@@ -63,6 +63,8 @@ class Table:
             frame, self._delimiter = open_table(source, list(headers.values()), texts)
         else:
             raise TypeError(f"Give the path of a table, or a DataFrame; got {source!r:.60}.")
+        if others and required[0] not in columns:
+            frame = _with_row_names(frame, required[0])
         self._present = present = list(frame.columns)
         self._at = {
             name: at
@@ -216,6 +218,17 @@ class Table:
                 "command line."
             )
         return at[0] if at else -1
+
+
+def _with_row_names(frame: pd.DataFrame, key: str) -> pd.DataFrame:
+    """If no column is the `key`, it may be the names of the rows, as pandas and R keep them."""
+    if key in map(letters, frame.columns) or frame.columns.empty:
+        return frame
+    headless = _NO_HEADER.fullmatch(str(frame.columns[0]))
+    names = frame.iloc[:, 0] if headless else frame.index
+    if np.isfinite(as_numbers(map(str, names.dropna()))).all():  # they may only count the rows
+        return frame
+    return pd.concat([pd.Series(names, frame.index, name=key), frame], axis=1)
 
 
 def _headers(

@@ -21,9 +21,8 @@ from bayesirl.planning.moves import Moves, take
 UPDATE_COST, CHUNK_COST = 3.0, 400.0
 MOST_UPDATES, LARGEST_CORE = 10_000_000, 5_000
 
-type Tape = Int[
-    Array, "chunk 4 update"
-]  # rows t, l, r, p, meaning work[t] -= work[l]*work[r]/work[p]
+# Rows t, l, r, p, meaning work[t] -= work[l]*work[r]/work[p].
+type Tape = Int[Array, "chunk 4 update"]
 type Factors = tuple[Array, tuple[Array, Array]]  # the sparse entries, and the core's LU
 
 

@@ -12,9 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-type Entry = tuple[
-    bytes, bool, float
-]  # a path's two ends, whether it went backward, its log weight
+# A path's two ends, whether it went backward, and its log weight.
+type Entry = tuple[bytes, bool, float]
 
 WASTE = 1.5  # nats by which a path of the right length falls short
 COMMON = 0.1  # of the draws
