@@ -20,6 +20,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+COMPILED = set()  # the kinds of JAX's timed events since the last test
+jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: COMPILED.add(event))
 
 
 def pytest_configure(config):
@@ -58,7 +60,9 @@ def all_cores():
 @pytest.fixture(autouse=True)
 def room():
     """Free compiled code between tests, so that it never happens within one that counts it."""
-    make_room(0.45)
+    if COMPILED:  # looking takes longer than most tests that compile nothing
+        COMPILED.clear()
+        make_room(0.45)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Slow, plain NumPy versions of the maths, sharing no code with the package."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -22,6 +23,11 @@ def random_mdp(seed, n_states=6, n_actions=3, branching=3, terminals=1, masked=0
     return birl.MDP(transitions, terminal=terminal, available=available, **settings)
 
 
+def over_actions(combine, q):
+    """Reduce the last axis and keep it. NumPy's own reductions are slow on so short an axis."""
+    return functools.reduce(combine, np.split(q, q.shape[-1], axis=-1))
+
+
 def values(mdp, step, final, temperature=0.0, discount=None, sweeps=None):
     """Value iteration on [..., state, action] step rewards. Gives q and v for every sweep made."""
     discount = mdp.discount if discount is None else discount
@@ -33,13 +39,10 @@ def values(mdp, step, final, temperature=0.0, discount=None, sweeps=None):
     for _ in range(sweeps):
         future = (v @ transitions.reshape(-1, mdp.n_states).T).reshape(*v.shape, -1)
         q = np.where(allowed, step + discount * future, -np.inf)
+        v = over_actions(np.maximum, q)
         if np.any(temperature):
-            best = q.max(-1, keepdims=True)
-            soft = temperature * np.log(np.exp((q - best) / temperature).sum(-1, keepdims=True))
-            v = (best + soft)[..., 0]
-        else:
-            v = q.max(-1)
-        v = np.where(mdp.terminal, final, v)
+            v = v + temperature * np.log(over_actions(np.add, np.exp((q - v) / temperature)))
+        v = np.where(mdp.terminal, final, v[..., 0])
         history = [(q, v), *history] if mdp.horizon else [(q, v)]
     q, v = map(np.array, zip(*history, strict=True))
     return (q, v) if mdp.horizon else (q[0], v[0])

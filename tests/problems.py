@@ -11,6 +11,7 @@ import numpyro.distributions as dist
 import pytest
 
 import bayesirl as birl
+from bayesirl.inference.fitting import fit_quietly, warn_of_problems
 
 ROOT = Path(__file__).parent.parent
 
@@ -39,6 +40,13 @@ def valuewalk(data, size):
 def gallery(name):
     """The `build` function of a script in models/."""
     return runpy.run_path(str(ROOT / "models" / f"{name}.py"))["build"]
+
+
+def sample(model, method="auto", *, seed=0, **settings):
+    """Like `fit`, warnings included, without compiling the prior's draws for plots."""
+    idata = fit_quietly(model, method, seed, False, settings, beside_prior=False)
+    warn_of_problems(idata)
+    return idata
 
 
 def slow_after(count, cases):

@@ -72,6 +72,7 @@ def test_rs_files_are_read(file, text):
         (STEPS, "p,1,0,0 / p,2,NA,1 / p,3,1,0", "row 3: state is 'NA', which marks a missing"),
         (STEPS, "p,1,a,go / p,2,nan,go / p,3,b,go", "row 3: state is 'nan'"),
         (STEPS, "p,1,a,go / p,2,b,NA / p,3,a,go", "row 3: action is 'NA'"),
+        (STEPS, "p,1,0,0 / p,2,1,end", "row 3: action is 'end', which may mean"),
         (STEPS, "p,1,a,go / p,2,#N/A,go", "row 3: state is '#N/A'.*spreadsheet's error"),
         (STEPS + ",next_state", "p,1,0,0,1 / p,2,1,0,-1", "row 3: next_state is '-1'"),
         (STEPS + ",agent", "p,1,0,0,1 / q,1,0,0,NA", "row 3: agent is 'NA'"),
@@ -117,6 +118,7 @@ def test_a_number_stands_for_a_name_only_in_an_order_that_was_given(file):
         ("state\tx\ty / a\t2,500\t1,000,000 / b\t40\t1 / c\t3\t2", None, 2500),
         ("state;x;y / a;2\u202f500,5;1 / b;40;1 / c;3;2", None, 2500.5),
         ('state,x,y / a,2.500,"0,5" / b,40,1 / c,3,2', ",", 2500),
+        ("state;x;y / a;+,25E+2;5, / b;40;1 / c;3;2", None, 25),
         ("state;x;y / a;2,500;1 / b;40;1 / c;3;2", None, 2.5),
         ("state\tx\ty / a\t2,500\t0,5 / b\t40\t1 / c\t3\t2", None, 2.5),
         ("state,x,y / a,2.500,1 / b,40,1 / c,3,2", None, 2.5),
@@ -149,9 +151,13 @@ def test_no_column_of_numbers_is_lost(file):
         assert birl.read_features(file(text), ANY, use="x").shape == (3, 1)
 
 
-def test_a_dataframes_named_index_is_a_column():
-    frame = pd.DataFrame({"x": [3.0, 1, 2]}, pd.Index([*"cab"], name="State"))
-    assert birl.read_features(frame, ANY).values.tolist() == [[1], [2], [3]]
+def test_the_rows_own_names_may_be_the_states(tmp_path):
+    frame = pd.DataFrame({"x": [3.0, 1, 2]}, [*"cab"])
+    frame.to_csv(path := tmp_path / "t.csv")
+    for source in (frame, frame.rename_axis("State"), path):
+        assert birl.read_features(source, ANY).values.tolist() == [[1], [2], [3]]
+    with pytest.raises(ValueError, match="no column 'state'"):
+        birl.read_features(frame.reset_index(drop=True), ANY)
 
 
 @pytest.mark.parametrize("delimiter", ",;")
@@ -215,6 +221,7 @@ DAYS = pd.date_range("2023-12-30", periods=4)
         ["1/9/2024", "1/10/2024", "1/11/2024", "1/12/2024"],  # in order, whichever is the month
         pd.date_range("2024-03-29", periods=4, tz="Europe/Oslo"),  # one day has 23 hours
         pd.period_range("2023-11", periods=4, freq="M"),
+        [202311, 202312, 202401, 202402],
         pd.period_range("2023Q3", periods=4, freq="Q"),
         pd.to_timedelta([9, 10, 11, 12], "s"),
         ["9:59", "10:00", "10:01", "10:02"],
@@ -239,6 +246,7 @@ def test_steps_may_be_times(steps, tmp_path):
         (["1/2/2024", "2/1/2024", "3/1/2024", "4/1/2024"], "the day or the month first"),
         (["2024-01-01", "2024-01-02", "soon", "2024-01-04"], "index 2: step is 'soon'"),
         (["23:58", "23:59", "00:00", "00:01"], "past midnight"),
+        (["Nov-23", "Dec-23", "Jan-24", "Feb-24"], "its year in full"),
     ],
 )
 def test_times_that_leave_the_order_open_are_refused(steps, message):

@@ -262,6 +262,11 @@ def test_a_full_disk_raises_and_does_not_crash(tmp_path):
     assert not [*tmp_path.glob("*a.nc*")]
 
 
+def test_a_result_with_any_seed_can_be_saved():
+    birl.save(birl.fit(tiny(), "map", seed=2**100), "a.nc")
+    assert int(birl.load("a.nc").attrs["seed"]) == 2**100
+
+
 def test_a_failed_write_leaves_the_old_result(tmp_path, monkeypatch):
     idata, path = birl.fit(tiny(), "map"), tmp_path / "out" / "a.nc"
     path.parent.mkdir()

@@ -218,6 +218,7 @@ def learn(ask, rounds, size):
 
 
 @pytest.mark.parametrize("by", ["information", "volume"])
+@pytest.mark.slow
 def test_chosen_pairs_align_with_the_truth_faster_than_random_ones(by):
     def ask(idata, episodes):
         return birl.pair_queries(idata, episodes, by=by).iloc[0, :2].astype(int).tolist()

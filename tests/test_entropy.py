@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
-from problems import ROOT, point
+from problems import ROOT, point, sample
 from scipy.special import logsumexp, softmax
 
 import bayesirl as birl
@@ -94,7 +94,7 @@ def test_a_sparse_beta_prior_recovers_a_sparse_truth_better():
         demos = drawn(features @ truth, 30, seed)[1]
         model = methods.boltzmann_traj(MDP, demos, features)
         fits = (
-            birl.fit(m, "policywalk", draws=400, chains=2)
+            sample(m, "policywalk", draws=400, chains=2)
             for m in (model, model.with_prior(birl.priors.Beta(0.2, 0.6)))
         )
         errors.append([np.abs(f["posterior"]["weights"].values - truth).mean() for f in fits])
@@ -223,7 +223,7 @@ def test_kernel_birl_has_birls_posterior_and_spends_its_moves_near_the_data():
     focused = methods.kernel_birl(LINE, demos)
     even = methods.kernel_birl(LINE, demos, width=1e9)  # one entry at a time, all alike
     draws = [
-        birl.fit(m, "policywalk", draws=4000)["posterior"]["reward"].values for m in (focused, even)
+        sample(m, "policywalk", draws=4000)["posterior"]["reward"].values for m in (focused, even)
     ]
     near, alike = (measure("bulk", own[..., :4]).mean() for own in draws)
     assert near > 1.5 * alike  # for the same number of plans
@@ -300,6 +300,8 @@ def test_a_route_by_places_may_have_taken_any_of_the_parallel_roads():
     assert_allclose(np.exp(idata["log_likelihood"]["routes"][0, 0]), [via] * 3 + [1 - via])
     chances = birl.destination_probability(idata, "ab", destinations={"y": 1, "z": 1})
     assert chances[-1].sel(destination="z").item() == pytest.approx(via / (1 + via))
+    with pytest.raises(ValueError, match="the fitted network"):
+        birl.held_out(idata, birl.Routes(birl.worlds.Roads(graph.reverse()), ["za"]))
     with pytest.raises(ValueError, match="two roads from 'a' to 'b' with the same attributes"):
         birl.worlds.Roads([("a", "b"), ("a", "b")])
 

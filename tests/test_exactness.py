@@ -6,7 +6,7 @@ import numpyro
 import numpyro.distributions as dist
 import oracles
 import pytest
-from problems import FEW_STEPS, TWO_STATES, slow_after, tiny, valuewalk
+from problems import FEW_STEPS, TWO_STATES, sample, slow_after, tiny, valuewalk
 from scipy import stats
 
 import bayesirl as birl
@@ -42,7 +42,7 @@ def test_samplers_match_quadrature(prior, agent):
     axis = oracles.quantile_points(PRIORS[prior][1], 300)
     expected = oracles.quadrature(likelihood(**AGENTS[agent][1]), axis, axis)
     for method in SAMPLERS:
-        idata = birl.fit(tiny(PRIORS[prior][0], AGENTS[agent][0]), method, draws=3000)
+        idata = sample(tiny(PRIORS[prior][0], AGENTS[agent][0]), method, draws=3000)
         oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.01)
 
 
@@ -55,7 +55,7 @@ def test_a_flat_prior_matches_quadrature(agent, method):
     model = birl.Model(TWO_STATES, reward, birl.Choices(FEW_STEPS, AGENTS[agent][0]))
     density = likelihood(**AGENTS[agent][1])
     expected = oracles.quadrature(lambda w: density(w @ feature.T), np.linspace(-20, 20, 4001))
-    oracles.assert_moments(birl.fit(model, method, draws=3000)["posterior"]["weights"], *expected)
+    oracles.assert_moments(sample(model, method, draws=3000)["posterior"]["weights"], *expected)
 
 
 @pytest.mark.parametrize("method", SAMPLERS)
@@ -78,7 +78,7 @@ def test_an_inferred_setting_matches_quadrature(unknown, method):
 
     axis = oracles.quantile_points(stats.norm(), 50)
     expected = oracles.quadrature(density, axis, axis, oracles.quantile_points(same, 40))
-    posterior = birl.fit(model, method, draws=2000)["posterior"]
+    posterior = sample(model, method, draws=2000)["posterior"]
     draws = np.dstack([posterior["reward"], posterior[unknown]])
     oracles.assert_moments(draws, *expected, slack=0.03)
 
@@ -87,7 +87,7 @@ def test_an_inferred_setting_matches_quadrature(unknown, method):
 @pytest.mark.slow
 def test_samplers_match_the_exact_moments_of_the_small_valuewalk_grid(data, method):
     model, saved = valuewalk(data, 3)
-    draws = birl.fit(model, method, draws=2500)["posterior"]["reward"]
+    draws = sample(model, method, draws=2500)["posterior"]["reward"]
     oracles.assert_moments(draws, saved["posterior_mean"], saved["posterior_sd"], slack=0.02)
 
 
@@ -102,14 +102,12 @@ def test_state_action_rewards_match_importance_sampling(horizon, method):
     weights = oracles.episode_log_likelihoods(mdp, demos, tables, np.zeros((1, 4)), rationality=1)
     expected = oracles.weighted_moments(tables.reshape(-1, 8), weights.sum(axis=0))
     model = birl.Model(mdp, birl.StateActionReward(dist.Normal(0, 1)), birl.Choices(demos, agent))
-    draws = birl.fit(model, method, draws=2000)["posterior"]["reward"]
+    draws = sample(model, method, draws=2000)["posterior"]["reward"]
     oracles.assert_moments(draws, *expected, slack=0.02)
 
 
 def test_the_grid_walk_samples_the_posterior_on_its_grid():
-    idata = birl.fit(
-        tiny(dist.Uniform(-1, 1), birl.Boltzmann(2)), "policywalk", grid=0.5, draws=3000
-    )
+    idata = sample(tiny(dist.Uniform(-1, 1), birl.Boltzmann(2)), "policywalk", grid=0.5, draws=3000)
     axis = np.linspace(-1, 1, 5)
     assert set(np.unique(idata["posterior"]["reward"])) == set(axis)
     expected = oracles.quadrature(likelihood(rationality=2), axis, axis)
@@ -121,21 +119,22 @@ def test_a_discrete_prior_is_sampled_without_gradients():
     with pytest.raises(ValueError, match=r"'goal' is discrete.*policywalk"):
         birl.fit(model, "nuts")
     expected = oracles.quadrature(likelihood(temperature=1), [0.0, 2.0], [0.0, 2.0])
-    oracles.assert_moments(birl.fit(model, draws=4000)["posterior"]["reward"], *expected)
+    oracles.assert_moments(sample(model, draws=4000)["posterior"]["reward"], *expected)
 
 
 def test_a_beta_with_mass_at_its_very_ends_keeps_it():
     model = birl.Model(TWO_STATES, birl.StateReward(birl.priors.Beta(0.04, 0.02, -1, 1)))
     same = stats.beta(0.04, 0.02, -1, 2)
-    draws = birl.fit(model, draws=3000)["posterior"]["reward"]
+    draws = sample(model, draws=3000)["posterior"]["reward"]
     oracles.assert_moments(draws, same.mean(), same.std())
 
 
 @pytest.mark.parametrize("method", SAMPLERS)
+@pytest.mark.slow
 def test_without_discounting_the_prior_is_truncated_and_the_loss_reported(method):
     mdp = birl.MDP([[[1, 0], [0, 1]], [[0, 1], [0, 1]]], discount=1, terminal=[False, True])
     demos = birl.Demonstrations([([0, 0, 0, 1], [0, 0, 1])])
-    idata = birl.fit(tiny(agent=birl.Boltzmann(1), mdp=mdp, demos=demos), method, draws=4000)
+    idata = sample(tiny(agent=birl.Boltzmann(1), mdp=mdp, demos=demos), method, draws=4000)
     # With r < 0 the best plan leaves at once, so staying costs r: P(stay) = 1 / (1 + exp(-r)).
     below = -oracles.quantile_points(stats.halfnorm(), 4000)
     mean, sd = oracles.quadrature(lambda r: 2 * r[:, 0] - 3 * np.logaddexp(0, r[:, 0]), below)

@@ -107,6 +107,7 @@ def test_default_fits_converge_on_the_lake(evidence):
     assert birl.summary(idata)["r_hat"].max() <= 1.01
 
 
+@pytest.mark.slow
 def test_the_rwsd_loss_ignores_scale_and_a_colder_one_ranks_new_episodes_better():
     truth, demos = np.random.default_rng(0).normal(size=16), wandering(100)
     ranks, new, agreement = noisy_ranks(demos, truth, 1), wandering(100, seed=1), []

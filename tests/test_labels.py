@@ -99,6 +99,10 @@ def test_a_worlds_masks_starts_and_transitions_are_matched():
     assert_allclose(found.to_dense()[1], COAST.to_dense()[1])
     own = birl.MDP(moves.sel(next_state=PORTS[::-1]), discount=0.8)
     assert own.states == tuple(PORTS)
+    named = birl.MDP(
+        moves.values, discount=0.8, terminal=BY_PORT > 1.5, initial=turned(BY_PORT / 3.5)
+    )
+    assert_allclose(named.initial, found.initial)
     assert_allclose(own.to_dense(), COAST.to_dense())
 
 
@@ -207,6 +211,10 @@ def test_pairs_are_taken_by_their_columns_names():
     pairs = pd.DataFrame({"second": ["x", "y"], "first": ["z", "x"]}, index=[7, 3])
     found = birl.Preferences(DEMOS, pairs, pd.Series({3: 0, 7: 1}))
     assert (found.pairs.tolist(), found.outcomes.tolist()) == ([[0, 2], [2, 1]], [1, 0])
+    with pytest.raises(ValueError, match="ids or their positions"):
+        birl.Preferences(
+            birl.Demonstrations(DEMOS, ids=[1, 2, 3]), pd.DataFrame({"winner": [1], "loser": [2]})
+        )
 
 
 def test_episodes_of_features_are_matched_by_column_and_by_row(fitted):

@@ -118,6 +118,7 @@ def test_gauss_qp_finds_the_projection_on_the_cone():
 
 
 @pytest.mark.parametrize("method", ["auto", "nuts", "policywalk"])
+@pytest.mark.slow
 def test_gauss_qp_draws_are_the_prior_cut_to_the_cone(method):
     policy = best(SMALL, np.array([0.3, -1, 1]))
     rows = np.vstack(gap_rows(SMALL, policy))

@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 import oracles
 import pytest
 from numpy.testing import assert_allclose
-from problems import FEW_STEPS, TWO_STATES, point, tiny
+from problems import FEW_STEPS, TWO_STATES, point, sample, tiny
 from scipy import stats
 from scipy.special import softmax
 
@@ -25,7 +25,7 @@ def ranks_of_the_truth(method, skill_prior, statistic, count):
         reward, skill = rng.normal(size=3), rng.gamma(2, 1) if skill_prior else 2.0
         demos = birl.simulate(WORLD, reward, birl.Boltzmann(skill), episodes=4, steps=8, seed=seed)
         model = tiny(agent=birl.Boltzmann(skill_prior or skill), mdp=WORLD, demos=demos)
-        posterior = birl.fit(model, method, chains=1, warmup=150, draws=396, seed=seed)["posterior"]
+        posterior = sample(model, method, chains=1, warmup=150, draws=396, seed=seed)["posterior"]
         inferred = posterior["rationality"].values[0, ::4, None] if skill_prior else skill
         draws = statistic(posterior["reward"].values[0, ::4], inferred)
         ranks.append((draws < statistic(reward, skill)).sum(axis=0))

@@ -121,6 +121,7 @@ def test_concentration_and_a_shared_rationality_are_inferred_exactly():
     assert_allclose(2 * idata["posterior"]["noise"], idata["posterior"]["weights"])
 
 
+@pytest.mark.slow
 def test_a_finite_mixture_with_a_discrete_prior_and_two_kinds_of_evidence_matches_enumeration():
     demos, scores = tosses([0, 1, 4, 5, 3, 3], agents=list("abcdee")), [0, -2, 4, 6, 1, 0]
     levels = np.arange(-2, 3)
@@ -174,6 +175,7 @@ def test_chains_in_truly_different_modes_are_flagged_and_relabelled_ones_are_not
         assert (Outcome("nuts", target, points).worst().r_hat > 1.02) == flagged
 
 
+@pytest.mark.slow
 def test_new_episodes_get_their_predictive_membership_from_a_loaded_file(groups):
     new, posterior = np.array([0, 3, 6]), groups["posterior"]
     joint = np.log(posterior["shares"].values)[..., None]

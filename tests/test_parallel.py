@@ -50,6 +50,7 @@ def shifted(mean):
     return birl.Model(TWO_STATES, birl.StateReward(dist.Normal(np.full(2, mean), 1)))
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_loses_nothing_when_a_worker_is_killed():
     def local_prior(shape):
         return numpyro.sample("r", dist.Normal(0, 2).expand(shape))

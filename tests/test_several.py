@@ -212,6 +212,7 @@ def test_spatial_subgoals_match_enumeration_of_links():
     assert_allclose(idata["log_likelihood"]["choices"], fits[drawn[..., STATES], range(5)])
 
 
+@pytest.mark.slow
 def test_subgoal_mass_sits_on_planted_waypoints():
     demos = birl.Demonstrations([tour([4, 20], seed, steps=8) for seed in range(5)])
     idata = birl.fit(birl.Model(ROOM, birl.Subgoals(), birl.Choices(demos, birl.Boltzmann(20))))

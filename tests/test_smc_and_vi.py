@@ -37,6 +37,7 @@ def test_smc_matches_the_exact_moments_of_the_small_valuewalk_grid(data):
     oracles.assert_moments(draws, saved["posterior_mean"], saved["posterior_sd"], slack=0.02)
 
 
+@pytest.mark.slow
 def test_smc_weighs_separate_modes():
     def two_wells():
         x = numpyro.sample("x", dist.Normal(1, 2))

@@ -1,6 +1,7 @@
 """Each Gymnasium space means what Gymnasium means by it."""
 
 import gc
+import itertools
 
 import gymnasium
 import minari
@@ -53,10 +54,14 @@ def as_lists(demos):
     "ignore::ResourceWarning",
     "ignore::pytest.PytestUnraisableExceptionWarning",
 )
-@pytest.mark.parametrize("layout", ["arrow", "hdf5"])
-@pytest.mark.parametrize("name", SPACES)
-def test_rollouts_and_minari_number_a_finite_space(name, layout, tmp_path, monkeypatch):
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+def test_rollouts_and_minari_number_a_finite_space(tmp_path, monkeypatch):
+    for name, layout in itertools.product(SPACES, ["arrow", "hdf5"]):
+        monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / name / layout))
+        check_collected(name, layout)
+    gc.collect()  # or Minari's temporary folders would warn during some later test
+
+
+def check_collected(name, layout):
     env = minari.DataCollector(inner := Jumps(*SPACES[name]), data_format=layout)
     rolled = birl.io.from_rollouts(env, inner.policy, episodes=1)
     dataset = env.create_dataset("jumps/test-v0")
@@ -67,8 +72,6 @@ def test_rollouts_and_minari_number_a_finite_space(name, layout, tmp_path, monke
         assert binned.states.tolist() == [0, 4, 2, bins.end]
         assert as_lists(birl.io.from_minari(dataset, bins=bins)) == as_lists(binned)
     env.close()
-    del env
-    gc.collect()  # or Minari's temporary folder would warn during some later test
 
 
 @pytest.mark.parametrize("name", ["Discrete", "Tuple"])

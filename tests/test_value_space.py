@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 import oracles
 import pytest
 from numpy.testing import assert_allclose
-from problems import slow_after, tiny, valuewalk
+from problems import sample, slow_after, tiny, valuewalk
 
 import bayesirl as birl
 from bayesirl.inference import value_hmc
@@ -70,7 +70,7 @@ def importance_moments(prior, **agent):
 def test_the_fast_path_matches_importance_sampling(prior, agent):
     hard = agent == "hard"
     model = tiny(PRIORS[prior][0], birl.Boltzmann(1) if hard else birl.SoftOptimal(1), WORLD, DEMOS)
-    idata = birl.fit(model, draws=5000)
+    idata = sample(model, draws=5000)
     assert idata.attrs["method"] == "value_hmc"
     expected = importance_moments(prior, **{"rationality" if hard else "temperature": 1})
     oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.02)
@@ -83,15 +83,16 @@ def test_the_fast_path_for_state_action_rewards_matches_importance_sampling():
         WORLD, DEMOS[:2], tables, np.zeros((1, 6)), rationality=0.6, sweeps=40
     )
     reward, agent = birl.StateActionReward(dist.Normal(0, 1.5)), birl.Boltzmann(0.6)
-    idata = birl.fit(birl.Model(WORLD, reward, birl.Choices(DEMOS[:2], agent)), draws=5000)
+    idata = sample(birl.Model(WORLD, reward, birl.Choices(DEMOS[:2], agent)), draws=5000)
     assert idata.attrs["method"] == "value_hmc"
     expected = oracles.weighted_moments(tables.reshape(COUNT, -1), weights.sum(axis=0))
     oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.02)
 
 
+@pytest.mark.slow
 def test_the_fast_path_matches_the_exact_moments_of_the_small_valuewalk_grid(data):
     model, saved = valuewalk(data, 3)
-    idata = birl.fit(model, draws=10_000)
+    idata = sample(model, draws=10_000)
     assert idata.attrs["method"] == "value_hmc"
     expected = saved["posterior_mean"], saved["posterior_sd"]
     oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.02)
@@ -102,7 +103,7 @@ def test_the_fast_path_matches_the_exact_moments_of_the_small_valuewalk_grid(dat
 def test_dropping_the_jacobian_is_caught(monkeypatch):
     monkeypatch.setattr(Elimination, "log_determinant", lambda *_: 0.0)
     monkeypatch.setattr(ShortCycles, "log_determinant", lambda *_: 0.0)
-    idata = birl.fit(tiny(PRIORS["gaussian"][0], birl.Boltzmann(1), WORLD, DEMOS), draws=5000)
+    idata = sample(tiny(PRIORS["gaussian"][0], birl.Boltzmann(1), WORLD, DEMOS), draws=5000)
     expected = importance_moments("gaussian", rationality=1)
     with pytest.raises(AssertionError, match=r"\('mean'"):
         oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.02)
@@ -112,7 +113,7 @@ def test_dropping_the_jacobian_is_caught(monkeypatch):
 def test_bad_steering_costs_only_speed(monkeypatch):
     monkeypatch.setattr(ShortCycles, "log_determinant", lambda *_: 0.0)
     monkeypatch.setattr(value_hmc.ValueHmc, "_softness", lambda self, *_: self._even(0.5))
-    idata = birl.fit(tiny(PRIORS["gaussian"][0], birl.Boltzmann(1), WORLD, DEMOS), draws=10_000)
+    idata = sample(tiny(PRIORS["gaussian"][0], birl.Boltzmann(1), WORLD, DEMOS), draws=10_000)
     assert idata.attrs["method"] == "value_hmc"
     expected = importance_moments("gaussian", rationality=1)
     oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.02)
