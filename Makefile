@@ -2,7 +2,9 @@
 VENV ?= .venv
 BIN := $(VENV)/bin
 UV ?= $(or $(shell command -v uv),.uv/bin/uv)
-PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
+# Most tests spend longer compiling than running. Those marked `optimised` undo this setting.
+PYTEST := JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 \
+	--dist worksteal
 
 # Python then compiles just the modules that are imported, and each only once.
 unexport PYTHONDONTWRITEBYTECODE
@@ -12,9 +14,8 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.package
 	$(BIN)/bayesirl demo
 
-# Most of these tests' time is compilation, so they skip its optimiser. The slow ones do not.
 test: $(VENV)/.tools
-	XLA_FLAGS=--xla_backend_optimization_level=0 $(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-slow: $(VENV)/.tools
 	$(PYTEST) -m slow

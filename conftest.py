@@ -20,6 +20,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+UNOPTIMISED = jax.config.read("jax_disable_most_optimizations")
 COMPILED = set()  # the kinds of JAX's timed events since the last test
 jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: COMPILED.add(event))
 
@@ -43,6 +44,13 @@ def pytest_configure(config):
 
 def pytest_collection_finish():
     gc.set_threshold(50_000)  # tracing makes many objects, and collections walk every library
+
+
+@pytest.hookimpl(tryfirst=True)  # before any fixture fits a model
+def pytest_runtest_setup(item):
+    skip = UNOPTIMISED and not item.get_closest_marker("optimised")
+    jax.config.update("jax_disable_most_optimizations", skip)
+    os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = str(skip)
 
 
 @pytest.fixture

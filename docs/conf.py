@@ -11,7 +11,7 @@ project, release = "bayesirl", birl.__version__
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc, include_patterns = "README", ["README.md", "docs/*.md", "notebooks/*.ipynb"]
 html_theme, html_title, default_role = "furo", project, "literal"
-myst_heading_anchors, nb_execution_mode = 2, "off"
+myst_heading_anchors, nb_execution_mode = 3, "off"
 autodoc_typehints, autodoc_member_order = "none", "bysource"
 napoleon_use_ivar, napoleon_attr_annotations = True, False
 

@@ -55,6 +55,17 @@ def slow_after(count, cases):
     return [*[*cases][:count], *(pytest.param(*own, marks=pytest.mark.slow) for own in rest)]
 
 
+minari_warns = pytest.mark.filterwarnings(
+    "ignore::UserWarning:minari",
+    "ignore::ResourceWarning",
+    "ignore::pytest.PytestUnraisableExceptionWarning",
+)
+
+
+def as_lists(demos):
+    return [(s.tolist(), None if a is None else a.tolist()) for s, a in demos]
+
+
 def point(idata, name="reward"):
     return idata["posterior"][name].values[0, 0]
 

@@ -10,6 +10,7 @@ import openpyxl
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from problems import as_lists
 
 import bayesirl as birl
 
@@ -28,10 +29,6 @@ def file(tmp_path):
         return path
 
     return write
-
-
-def as_lists(demos):
-    return [(s.tolist(), None if a is None else a.tolist()) for s, a in demos]
 
 
 @pytest.mark.parametrize("filler", ["NA", "NaN", "N/A", "NULL", ".", "-", "-1", "999", "None"])
@@ -263,7 +260,7 @@ def test_a_gap_is_refused_split_or_ignored_as_asked(steps):
     with pytest.raises(ValueError, match=r"index 2: episode p jumps .*gaps='split'"):
         birl.read_demonstrations(frame, ANY)
     split = birl.read_demonstrations(frame, ANY, gaps="split")
-    assert (split.ids.tolist(), split.states.tolist()) == (["p", "p (2)"], [0, 1, 2, 0])
+    assert (split.ids.tolist(), split.states.tolist()) == (["p (1)", "p (2)"], [0, 1, 2, 0])
     assert birl.estimate_mdp(split, discount=0.9).to_dense()[1, 1].tolist() == [0, 1, 0]
     assert birl.estimate_mdp(frame, discount=0.9, gaps="ignore").to_dense()[1, 0, 2] == 1
 

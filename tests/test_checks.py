@@ -12,7 +12,7 @@ import oracles
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
-from problems import tiny
+from problems import slow_after, tiny
 from scipy import stats
 from scipy.special import logsumexp, softmax
 
@@ -47,6 +47,7 @@ def rewards(idata):
     return idata["posterior"]["reward"].values.reshape(-1, 4)
 
 
+@pytest.mark.slow
 def test_the_posterior_predictive_has_the_exact_mean_visits(fitted):
     found = birl.predictive(fitted, draws=1000)
     policies = softmax(oracles.values(MDP, rewards(fitted)[::4, :, None], 0, 1.0)[0], axis=-1)
@@ -111,7 +112,7 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", slow_after(3, KINDS))
 def test_simulated_data_follow_the_likelihood(kind):
     """If they do, each unit's slope at the truth averages 0, in any direction."""
     model = birl.Model(ENDING, *KINDS[kind])

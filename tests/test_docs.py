@@ -77,6 +77,7 @@ def check_outputs(notebook):
     "ignore::DeprecationWarning:jupyter_client", "ignore::DeprecationWarning:jupyter_core"
 )
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+@pytest.mark.optimised
 def test_a_notebook_is_stored_with_its_outputs_and_runs_without_warnings(
     path, request, monkeypatch
 ):

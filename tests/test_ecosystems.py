@@ -10,7 +10,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose
-from problems import ROOT, point
+from problems import ROOT, as_lists, minari_warns, point
 from scipy import sparse
 
 import bayesirl as birl
@@ -19,15 +19,7 @@ from bayesirl import io
 LAKE = birl.worlds.frozen_lake(4, discount=0.9)
 
 
-def as_lists(demos):
-    return [(s.tolist(), a.tolist()) for s, a in demos]
-
-
-@pytest.mark.filterwarnings(
-    "ignore::UserWarning:minari",
-    "ignore::ResourceWarning",
-    "ignore::pytest.PytestUnraisableExceptionWarning",
-)
+@minari_warns
 @pytest.mark.parametrize("layout", ["arrow", "hdf5"])
 def test_rollouts_and_minari_agree_and_invent_no_last_action(layout, tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))

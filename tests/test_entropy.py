@@ -171,6 +171,7 @@ def test_the_gradient_that_a_network_gets_is_the_difference_in_visits():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_networks_and_processes_beat_a_linear_reward_on_new_objectworlds():
     names = ["maxent", "deep_maxent", "gpirl"]
     rows = pd.DataFrame(compare(["objectworld"], names, seeds=[5, 6]))
@@ -185,6 +186,7 @@ NEAR = birl.Demonstrations(
 )
 
 
+@pytest.mark.slow
 def test_a_gaussian_process_is_less_sure_away_from_the_data():
     model = methods.gpirl(LINE, NEAR, PLACE, length_scale=0.4, amplitude=1.0)
     idata = birl.fit(model, draws=500)
@@ -218,6 +220,7 @@ def test_leverage_of_one_is_gpirl_and_negative_examples_lower_the_reward():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_kernel_birl_has_birls_posterior_and_spends_its_moves_near_the_data():
     demos = NEAR[:4]
     focused = methods.kernel_birl(LINE, demos)

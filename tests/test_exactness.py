@@ -85,6 +85,7 @@ def test_an_inferred_setting_matches_quadrature(unknown, method):
 
 @pytest.mark.parametrize("method", SAMPLERS)
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_samplers_match_the_exact_moments_of_the_small_valuewalk_grid(data, method):
     model, saved = valuewalk(data, 3)
     draws = sample(model, method, draws=2500)["posterior"]["reward"]

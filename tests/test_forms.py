@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from numpyro.infer import Predictive
-from problems import ROOT, gallery, point
+from problems import ROOT, gallery, point, sample
 from scipy import stats
 from scipy.spatial.distance import cdist
 
@@ -171,7 +171,7 @@ def test_a_prior_simulates_and_samples_as_described(name):
     demos = DEMOS[:2]
     weights = oracles.state_log_likelihood(MDP, demos, reference, temperature=1.0)
     model = birl.Model(MDP, birl.StateReward(prior), birl.Choices(demos, CHOICES.agent))
-    draws = birl.fit(model, draws=2000)["posterior"]["reward"].values
+    draws = sample(model, draws=2000)["posterior"]["reward"].values
     oracles.assert_moments(draws, *oracles.weighted_moments(reference, weights), slack=0.04)
 
 
@@ -198,6 +198,7 @@ def test_the_horseshoe_has_no_mode():
         birl.fit(birl.Model(MDP, birl.StateReward(priors.Horseshoe()), CHOICES), "map")
 
 
+@pytest.mark.slow
 def test_the_discount_can_be_inferred():
     reward = birl.Pinned(birl.StateReward(dist.Normal()), [0, -1, np.nan, 1])
     idata = birl.fit(birl.Model(MDP.replace(discount=priors.Discount(0.6)), reward, CHOICES))
@@ -247,6 +248,7 @@ def test_the_standard_tasks_follow_their_rules():
     assert np.diff(birl.worlds.random_mdp(1000, branching=2).mdp.transitions.indptr).max() == 2
 
 
+@pytest.mark.slow
 def test_on_the_five_state_chain_the_mean_and_the_mode_act_differently():
     model = gallery("mean_or_mode")()
     (choices,), axis = model.evidence.values(), (np.arange(100) + 0.5) / 100

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from problems import as_lists
 
 from bayesirl import MDP
 from bayesirl.datasets import bus_engines
@@ -24,10 +25,6 @@ def csv(tmp_path):
         return path
 
     return write
-
-
-def as_lists(demos):
-    return [(s.tolist(), None if a is None else a.tolist()) for s, a in demos]
 
 
 @given(st.integers(1, 12), st.integers(1, 3), st.booleans(), st.integers(0, 99))

@@ -8,7 +8,7 @@ import oracles
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
-from problems import LAKE, gallery, point, wandering
+from problems import LAKE, gallery, point, slow_after, wandering
 from scipy import stats
 from scipy.special import expit
 
@@ -108,6 +108,7 @@ def test_default_fits_converge_on_the_lake(evidence):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_rwsd_loss_ignores_scale_and_a_colder_one_ranks_new_episodes_better():
     truth, demos = np.random.default_rng(0).normal(size=16), wandering(100)
     ranks, new, agreement = noisy_ranks(demos, truth, 1), wandering(100, seed=1), []
@@ -125,6 +126,7 @@ def test_the_rwsd_loss_ignores_scale_and_a_colder_one_ranks_new_episodes_better(
 
 @pytest.mark.parametrize(("episodes", "noise"), [(40, 1), (400, 8)])
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_default_temperature_is_informative_and_covers_the_truth(episodes, noise):
     covered, agreement, new = [], [], wandering(100, seed=9)
     for seed in range(4):
@@ -159,7 +161,7 @@ def test_map_on_soft_ranks_finds_the_best_direction():
     assert_allclose(point(idata, "weights_direction"), circle[loss.argmin()], atol=2e-3)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", slow_after(2, KINDS))
 def test_every_form_of_reward_and_episode_gives_the_same_likelihood(kind):
     make, reward, known = KINDS[kind], np.array([0.3, -1, 0.8]), {"tie_weight": 0.7}
     expected = log_terms(on_chain(make(DEMOS, discount=0.8)), reward=reward, **known)

@@ -9,7 +9,7 @@ import oracles
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
-from problems import point
+from problems import point, sample
 from scipy import optimize
 
 import bayesirl as birl
@@ -131,6 +131,7 @@ def test_gauss_qp_draws_are_the_prior_cut_to_the_cone(method):
     assert not idata.attrs["loss_based"]
 
 
+@pytest.mark.slow
 def test_lp_finite_has_the_posterior_of_its_loss_and_says_so():
     policy = best(SMALL, np.array([0.3, -1, 1]))
     rows, axis = np.vstack(gap_rows(SMALL, policy)), np.linspace(-2, 2, 161)[1::2]
@@ -158,7 +159,7 @@ def test_a_cone_combines_with_choices():
     prior = np.random.default_rng(0).normal(size=(200_000, 3))
     inside = prior[(prior @ rows.T >= 0).all(axis=1)]
     weights = oracles.state_log_likelihood(SMALL, demos, inside, temperature=1.0)
-    draws = birl.fit(model, draws=2000)["posterior"]["reward"].values
+    draws = sample(model, draws=2000)["posterior"]["reward"].values
     oracles.assert_moments(draws, *oracles.weighted_moments(inside, weights), slack=0.03)
 
 

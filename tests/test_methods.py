@@ -35,6 +35,7 @@ def ranks_of_the_truth(method, skill_prior, statistic, count):
 
 @pytest.mark.parametrize("method", ["nuts", "policywalk"])
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_birl_passes_simulation_based_calibration(method):
     def with_contrasts(reward, _):
         return np.concatenate([reward, reward - np.roll(reward, 1, axis=-1)], axis=-1)
@@ -45,6 +46,7 @@ def test_birl_passes_simulation_based_calibration(method):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_preference_elicitation_is_calibrated_across_skill_levels():
     ranks, skills = ranks_of_the_truth("nuts", dist.Gamma(2, 1), lambda r, skill: skill * r, 150)
     covered = (ranks >= 5) & (ranks < 95)

@@ -76,6 +76,7 @@ def assert_partitions(idata, ways, log_weights):
 
 
 @pytest.mark.parametrize("method", slow_after(1, ["auto", "policywalk", "nuts"]))
+@pytest.mark.optimised
 def test_a_dirichlet_process_matches_enumeration(method):
     settings = {"draws": 1500} if method == "nuts" else {}
     idata = birl.fit(coins(birl.DPMixture(coin(), truncation=10)), method, **settings)
@@ -91,6 +92,7 @@ def test_a_dirichlet_process_matches_enumeration(method):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_annealed_regrouping_alone_is_exact(monkeypatch):
     monkeypatch.setattr(split_merge.Sweep, "relabel", lambda *_: None)
     monkeypatch.setattr(split_merge, "ENOUGH", 0.8)
@@ -100,6 +102,7 @@ def test_annealed_regrouping_alone_is_exact(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_concentration_and_a_shared_rationality_are_inferred_exactly():
     def scaled(shape):
         return 2 * numpyro.sample("noise", NORMAL.expand(shape))
@@ -122,6 +125,7 @@ def test_concentration_and_a_shared_rationality_are_inferred_exactly():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_finite_mixture_with_a_discrete_prior_and_two_kinds_of_evidence_matches_enumeration():
     demos, scores = tosses([0, 1, 4, 5, 3, 3], agents=list("abcdee")), [0, -2, 4, 6, 1, 0]
     levels = np.arange(-2, 3)
@@ -156,6 +160,7 @@ def groups(tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_switched_labels_are_aligned_and_planted_clusters_found(groups):
     table = birl.summary(groups)
     rows = table.loc[["weights[0, 0]", "weights[1, 0]", "shares[0]", "shares[1]"]]
@@ -176,6 +181,7 @@ def test_chains_in_truly_different_modes_are_flagged_and_relabelled_ones_are_not
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_new_episodes_get_their_predictive_membership_from_a_loaded_file(groups):
     new, posterior = np.array([0, 3, 6]), groups["posterior"]
     joint = np.log(posterior["shares"].values)[..., None]
@@ -202,6 +208,7 @@ def test_plots_and_decisions_take_components_apart(groups):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_data_from_one_reward_gives_one_cluster():
     idata = birl.fit(coins(birl.DPMixture(coin()), tosses(SHOWN[12:24], 40)))
     assert not birl.clusters(idata).any()
@@ -254,6 +261,7 @@ def test_bad_mixtures_are_refused(make, message):
         make()
 
 
+@pytest.mark.slow
 def test_rankers_form_clusters_and_an_unnamed_one_is_not_a_demonstrator():
     vectors = np.linspace(-3, 3, 6)[:, None]
     ranking = birl.Ranking(vectors, [range(6), range(6, 0, -1), range(6)])

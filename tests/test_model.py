@@ -81,6 +81,7 @@ def test_a_model_prints_as_its_story():
     assert lines[-1].strip() == "action ~ softmax(rationality · Q[state])"
 
 
+@pytest.mark.slow
 def test_numpyros_own_tools_accept_a_model():
     model = tiny(dist.Normal(3, 0.5))
     assert "reward" in numpyro.render_model(model).source

@@ -84,6 +84,7 @@ def test_labels_without_a_grid_are_drawn_as_text():
         birl.plot_reward(idata, [0, 1])
 
 
+@pytest.mark.slow
 def test_the_demo_recovers_its_reward_and_writes_its_files(tmp_path, capsys):
     assert main(["demo", "--output", str(tmp_path / "out")]) == 0
     assert "r_hat" in capsys.readouterr().out

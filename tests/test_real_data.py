@@ -48,6 +48,7 @@ def test_map_reproduces_the_labyrinth_figures(mirror):
 
 @pytest.mark.parametrize("name", ["bus_engines", "labyrinth"])
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_default_fit_converges(mirror, name):
     table = birl.summary(birl.fit(gallery(name)()))
     assert table["r_hat"].max() <= 1.01

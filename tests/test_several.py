@@ -165,6 +165,7 @@ def test_planted_switch_times_are_found(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_switching_rewards_predict_the_mice_better_and_one_leads_to_the_water(mirror):
     script = runpy.run_path(str(ROOT / "models" / "labyrinth_switching.py"))
     idata = birl.fit(script["build"](), "map")
@@ -177,6 +178,7 @@ STATES, ACTIONS = np.array([1, 1, 2, 2, 3]), np.array([0, 0, 1, 1, 0])
 STEPS = birl.Demonstrations([([s], [a]) for s, a in zip(STATES, ACTIONS, strict=True)])
 
 
+@pytest.mark.slow
 def test_subgoals_match_enumeration_of_partitions_with_an_inferred_rationality():
     agent, reward = birl.Boltzmann(dist.Gamma(4, 2)), birl.Subgoals(concentration=1.5)
     idata = birl.fit(birl.Model(LINE, reward, birl.Choices(STEPS, agent)))
@@ -195,6 +197,7 @@ def test_subgoals_match_enumeration_of_partitions_with_an_inferred_rationality()
     oracles.assert_moments(idata["posterior"]["rationality"], *moments, slack=0.02)
 
 
+@pytest.mark.slow
 def test_spatial_subgoals_match_enumeration_of_links():
     reward = birl.SpatialSubgoals(reach=1.5, concentration=0.4)
     idata = birl.fit(birl.Model(LINE, reward, birl.Choices(STEPS, birl.Boltzmann(2))), draws=15_000)
@@ -213,6 +216,7 @@ def test_spatial_subgoals_match_enumeration_of_links():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_subgoal_mass_sits_on_planted_waypoints():
     demos = birl.Demonstrations([tour([4, 20], seed, steps=8) for seed in range(5)])
     idata = birl.fit(birl.Model(ROOM, birl.Subgoals(), birl.Choices(demos, birl.Boltzmann(20))))
@@ -286,6 +290,7 @@ def test_corrupt_steps_are_flagged_and_do_little_harm():
     assert harm <= least + 0.2 * (most - least)
 
 
+@pytest.mark.slow
 def test_a_step_is_suspect_by_the_reward_of_its_own_cluster():
     demos = tosses(*[[1] * 30] * 3, *[[0] * 30] * 2, [0] * 29 + [1])
     evidence = birl.RobustChoices(demos, birl.Boltzmann(5), reliability=0.9)
@@ -311,6 +316,7 @@ def test_episodes_without_agents_are_newcomers_to_a_mixture_of_agents():
 
 
 @pytest.mark.parametrize(("weight", "every"), [(0.1, 3), (2.0, 3), (2.0, 1)])
+@pytest.mark.slow
 def test_trades_alone_sample_the_shares_of_known_components(weight, every, monkeypatch):
     monkeypatch.setattr(trades, "NUDGE_EVERY", every)  # fresh splits would hide a faulty nudge
     rng, repeats = np.random.default_rng(0), np.array([15, 12, 6])

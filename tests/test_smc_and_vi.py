@@ -31,6 +31,7 @@ def test_smc_matches_quadrature_for_the_posterior_and_the_evidence():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_smc_matches_the_exact_moments_of_the_small_valuewalk_grid(data):
     model, saved = valuewalk(data, 3)
     draws = birl.fit(model, "smc")["posterior"]["reward"]
@@ -38,6 +39,7 @@ def test_smc_matches_the_exact_moments_of_the_small_valuewalk_grid(data):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_smc_weighs_separate_modes():
     def two_wells():
         x = numpyro.sample("x", dist.Normal(1, 2))

@@ -8,6 +8,7 @@ import minari
 import numpy as np
 import pytest
 from gymnasium import spaces
+from problems import as_lists, minari_warns
 
 import bayesirl as birl
 
@@ -45,15 +46,7 @@ class Jumps(gymnasium.Env):
         return self.value({0: 4, 4: 2, 2: 5}[self.index(seen)])
 
 
-def as_lists(demos):
-    return [(s.tolist(), a.tolist()) for s, a in demos]
-
-
-@pytest.mark.filterwarnings(
-    "ignore::UserWarning:minari",
-    "ignore::ResourceWarning",
-    "ignore::pytest.PytestUnraisableExceptionWarning",
-)
+@minari_warns
 def test_rollouts_and_minari_number_a_finite_space(tmp_path, monkeypatch):
     for name, layout in itertools.product(SPACES, ["arrow", "hdf5"]):
         monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / name / layout))

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from problems import point
+from problems import as_lists, point
 
 import bayesirl as birl
 
@@ -20,10 +20,6 @@ STEPS = pd.DataFrame(
     {"episode": [2, 2, 10, 10], "step": [1, 2, 1, 2], "state": [0, 1, 3, 2], "action": [1, 1, 0, 0]}
 )
 CORRIDOR = birl.worlds.chain(4, discount=0.9)
-
-
-def as_lists(demos):
-    return [(s.tolist(), None if a is None else a.tolist()) for s, a in demos]
 
 
 def with_title(frame, path, **how):

@@ -67,6 +67,7 @@ def importance_moments(prior, **agent):
         ],
     ),
 )
+@pytest.mark.optimised
 def test_the_fast_path_matches_importance_sampling(prior, agent):
     hard = agent == "hard"
     model = tiny(PRIORS[prior][0], birl.Boltzmann(1) if hard else birl.SoftOptimal(1), WORLD, DEMOS)
@@ -77,6 +78,7 @@ def test_the_fast_path_matches_importance_sampling(prior, agent):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_fast_path_for_state_action_rewards_matches_importance_sampling():
     tables = np.random.default_rng(0).normal(0, 1.5, (COUNT, 6, 4))
     weights = oracles.episode_log_likelihoods(
@@ -90,6 +92,7 @@ def test_the_fast_path_for_state_action_rewards_matches_importance_sampling():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_fast_path_matches_the_exact_moments_of_the_small_valuewalk_grid(data):
     model, saved = valuewalk(data, 3)
     idata = sample(model, draws=10_000)
@@ -100,6 +103,7 @@ def test_the_fast_path_matches_the_exact_moments_of_the_small_valuewalk_grid(dat
 
 @pytest.mark.filterwarnings("ignore::bayesirl.ConvergenceWarning")
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_dropping_the_jacobian_is_caught(monkeypatch):
     monkeypatch.setattr(Elimination, "log_determinant", lambda *_: 0.0)
     monkeypatch.setattr(ShortCycles, "log_determinant", lambda *_: 0.0)
@@ -110,6 +114,7 @@ def test_dropping_the_jacobian_is_caught(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_bad_steering_costs_only_speed(monkeypatch):
     monkeypatch.setattr(ShortCycles, "log_determinant", lambda *_: 0.0)
     monkeypatch.setattr(value_hmc.ValueHmc, "_softness", lambda self, *_: self._even(0.5))

@@ -86,8 +86,12 @@ class Steps:
         self.lengths = np.diff(starts, append=len(episode))
         if resumes.any():
             own = episode[starts]
-            parts = zip(self.ids[own], np.arange(len(own)) - np.searchsorted(own, own), strict=True)
-            self.ids = text_array("The episode", [f"{a} ({n + 1})" if n else a for a, n in parts])
+            # No part keeps the id, or a rank of the whole episode would be taken for its own.
+            part = (np.arange(len(own)) - np.searchsorted(own, own) + 1) * (
+                np.bincount(own)[own] > 1
+            )
+            parts = zip(self.ids[own], part, strict=True)
+            self.ids = text_array("The episode", [f"{a} ({n})" if n else a for a, n in parts])
         if horizon and gaps == "error":
             self._refuse_late_starts(self.rows[starts])
         self._last = np.zeros(len(episode), dtype=bool)
