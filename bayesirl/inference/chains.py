@@ -138,8 +138,7 @@ class _Run:
 
     def sample(self, draws: int) -> None:
         """Go on until `draws` are kept."""
-        begun = sum(part["point"].shape[1] for part in self.now.pending)
-        end = self.now.done - begun + (draws - self.kept) * self.now.stride
+        end = self.now.done + (draws - self.kept) * self.now.stride
         while self.now.done < end:
             history = {k: v for k, v in self._leg(end - self.now.done, -1).items() if k[0] != "_"}
             thinned, rest = _thin(join([*self.now.pending, history], axis=1), self.now.stride)
