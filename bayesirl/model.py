@@ -58,6 +58,7 @@ class Model:
     #: How often PolicyWalk should move each of the reward's parameters, one at a time.
     focus: NDArray[np.float64] | None = None
     _given: tuple[Any, ...]
+    _in_order = False  # whether the parts are known to be, whatever their labels say
 
     def __init__(self, mdp: MDP | None, reward: Reward, *evidence: Evidence) -> None:
         _require("mdp", mdp, MDP | None, "an MDP")
@@ -67,7 +68,7 @@ class Model:
         self.mdp, self._given = mdp, (reward, *evidence)
         form = reward.base if isinstance(reward, Several) else reward
         #: The form of one reward, where there are several.
-        self.form = form = _matched(form, mdp, evidence)
+        self.form = form = form if self._in_order else _matched(form, mdp, evidence)
         self.reward = reward.around(form) if isinstance(reward, Several) else form
         reward = form
         if mdp is not None:
@@ -235,7 +236,7 @@ def _matched(form: Reward, mdp: MDP | None, evidence: tuple[Evidence, ...]) -> R
         for axis in {"state", "action"}.intersection(form.axes):
             own, first = world.axes[axis], known.setdefault(axis, world.axes[axis])
             require_order("The evidence's MDP", axis, own, first)
-    known["feature"] = next(filter(None, (piece.feature_names() for piece in evidence)), None)
+    known["feature"] = next(filter(None, (piece.columns_of_episodes() for piece in evidence)), None)
     form = form.matched(**known)
     labels = form.labels(mdp)
     unnamed = [axis for axis in form.axes if axis in labels and is_numbered(labels[axis])]

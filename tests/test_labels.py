@@ -283,6 +283,29 @@ def test_parts_whose_states_are_in_another_order_are_refused(parts):
         birl.Model(COAST, *parts(COAST.replace(states=PORTS[::-1])))
 
 
+def test_a_prior_may_know_features_by_the_columns_that_names_replaced():
+    def scales(features):
+        reward = birl.LinearReward(FEATURES, priors.Unitless(features), names=["p", "q"])
+        with handlers.substitute(data={"standardised": np.ones(2)}):
+            return birl.Model(COAST, reward).unknowns()[0].parameters
+
+    assert_allclose(scales(turned(FEATURES)), (FEATURES**2).mean() ** -0.5, rtol=1e-6)
+    with pytest.raises(ValueError, match="'tax'"):
+        scales(FEATURES.rename(columns={"fees": "tax"}))
+
+
+def test_rankers_with_numbers_are_not_taken_for_episodes():
+    ranks = pd.DataFrame([[1, 2, 3], [3, 2, 1]], [1, 2])
+    found = birl.Ranking(birl.Demonstrations(DEMOS), ranks).rankings
+    assert (found.labels.tolist(), found.episode.tolist()) == ([1, 2], [0, 1, 2, 2, 1, 0])
+
+
+def test_a_saved_reward_whose_states_were_renamed_is_scored_as_it_was_fitted():
+    idata = birl.fit(birl.Model(COAST, birl.StateReward(NORMAL), CHOICES), "map")
+    idata["posterior"] = idata["posterior"].dataset.assign_coords(state=[*"pqr"])
+    assert_allclose(birl.log_likelihood(idata)["choices"], idata["log_likelihood"]["choices"])
+
+
 def test_an_agent_who_lost_leading_zeros_is_not_a_second_person():
     demos = birl.Demonstrations(DEMOS, agents=["007", "012", "007"])
     pieces = birl.Choices(demos, CHOICES.agent), birl.Ranking(demos, {7: [1, 2, 3]})

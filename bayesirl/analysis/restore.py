@@ -50,6 +50,7 @@ class Restored(Model):
         saved, posterior = pieces_of(idata), idata["posterior"]
         mdp = world_of(idata["mdp"]) if "mdp" in idata else None
         if evidence is None:
+            self._in_order = True  # as they were fitted
             evidence = {name: evidence_of(piece) for name, piece in saved.items()}
         super().__init__(mdp, _reward_of(idata, mdp), *named_copies(evidence))
         for name, own in self.sites.items():

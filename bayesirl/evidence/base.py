@@ -162,7 +162,7 @@ class Evidence(ABC):
         """Return a label for each unit."""
         return None
 
-    def feature_names(self) -> Labels | None:
+    def columns_of_episodes(self) -> Labels | None:
         """Return the names of the features that the data are in, for a reward that has none."""
         return None
 

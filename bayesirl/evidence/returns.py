@@ -71,7 +71,7 @@ class Judgement(Evidence):
     _product: Product
     _terminal: NDArray[np.bool_] | None
 
-    def feature_names(self) -> Labels | None:
+    def columns_of_episodes(self) -> Labels | None:
         return self.demos.columns.labels if isinstance(self.demos, Vectors) else None
 
     def returns(self, scene: Scene) -> Float[Array, " episode"]:

@@ -104,7 +104,10 @@ def _by_ranker(ranks: Any, episodes: Episodes) -> Any:
     """Take apart a table with a row for each ranker or, if its labels say so, a column."""
     table, ids = Labelled.of(ranks, float), set(map(as_text, episodes.ids.tolist()))
     holds = [not a.counter and {*map(as_text, a.labels or [None])} <= ids for a in table.axes]
-    if holds == [True, False] and table.axes[0].name != "ranker":
+    # Rankers may have numbers too. Then it is the columns that count out the episodes.
+    counted = table.axes[1].counter and len(table) != table.values.shape[1] == len(episodes)
+    numbered_rankers = counted and episodes.ids.dtype.kind in "iu"
+    if holds == [True, False] and table.axes[0].name != "ranker" and not numbered_rankers:
         table = Labelled(table.values.T, table.axes[::-1])
     table = table.arranged(("ranker", "episode"))
     rankers, rows = table.axes[0], [Labelled(row, table.axes[1:]) for row in table.values]

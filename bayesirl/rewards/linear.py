@@ -1,6 +1,6 @@
 """A reward that is a weighted sum of features."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from copy import copy
 from typing import Any, Self
 
@@ -65,6 +65,15 @@ class LinearReward(Reward):
         if names and is_numbered(self.names) and all(isinstance(name, str) for name in names):
             other.names = distinct_labels("The episodes' columns", names, len(self.names))
         return other
+
+    def with_matched_prior(self, labels: Mapping[str, Labels]) -> Self:
+        try:
+            return super().with_matched_prior(labels)
+        except ValueError:  # `names` may have replaced the columns that the prior knows
+            columns = self._table.axes[-1].labels
+            if columns is None or is_numbered(columns):
+                raise
+            return super().with_matched_prior({"feature": columns})
 
     def state_labels(self) -> Labels | None:
         return self._table.axes[0].labels
