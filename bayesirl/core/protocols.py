@@ -370,3 +370,27 @@ class Whitenable(Protocol):
         It is given the sites near a mode, and there the log density's gradient and minus its
         Hessian in each member's part of that site.
         """
+
+
+@runtime_checkable
+class Scales(Protocol):
+    """A prior's attribute ``scales``, if each entry is Normal(0, global scale · local scale).
+
+    It is a pytree. Scales are given by their logarithms, and densities are of those.
+    """
+
+    @property
+    def log_global(self) -> Callable[[Array], Array] | None:
+        """The global scale's log density, or None if that scale is fixed."""
+
+    def start(self) -> tuple[float, float]:
+        """Return a local and a global scale under which no entry is held near 0."""
+
+    def log_local(self, local: Array) -> Array:
+        """Return each local scale's log density."""
+
+    def propose(self, local: Array, normal: Array) -> Array:
+        """Make a symmetric proposal for each local scale, from standard normal numbers."""
+
+    def coordinates(self, entries: Array, local: Array, overall: Array) -> Array:
+        """Return the unconstrained values of the prior's sites, end to end."""

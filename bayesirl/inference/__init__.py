@@ -8,6 +8,7 @@ import bayesirl.inference.mcmc.nuts
 import bayesirl.inference.mcmc.policywalk
 import bayesirl.inference.mcmc.reflective_hmc
 import bayesirl.inference.mcmc.smc
+import bayesirl.inference.mcmc.sparse_gibbs
 import bayesirl.inference.mcmc.surrogate_nuts
 import bayesirl.inference.mcmc.value_hmc
 import bayesirl.inference.optimise.mode  # noqa: F401 (these register the backends)

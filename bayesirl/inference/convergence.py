@@ -1,5 +1,6 @@
 """Whether chains have converged, by the measures of Vehtari et al. (2021)."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,10 @@ from numpy.typing import NDArray
 from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 
+from bayesirl.core.resources import cores
+
 HIGHEST_R_HAT, LEAST_ESS = 1.01, 400
+# A run extends itself until the tail ESS is `LEAST_ESS` too, and warns under this.
 LEAST_TAIL_ESS = 200  # at which the mass beyond a 5% quantile has a standard error of 1.5%
 FEWEST_DRAWS = 4  # for either measure to be defined
 
@@ -36,7 +40,7 @@ class Worst(NamedTuple):
     @property
     def shortfall(self) -> float:
         """Roughly how many times more draws are needed; at most 1 if there are enough."""
-        too_few = max(LEAST_ESS / self.ess, LEAST_TAIL_ESS / self.tail_ess)
+        too_few = LEAST_ESS / min(self.ess, self.tail_ess)
         return max(too_few, (self.r_hat - 1) / (HIGHEST_R_HAT - 1))
 
 
@@ -85,11 +89,13 @@ def _measures(draws: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
     found = np.full((3, flat.shape[2]), np.nan)
     varies = np.flatnonzero(np.ptp(flat.astype(float), axis=(0, 1)) > 0)
     if flat.shape[0] > 1 and flat.shape[1] >= 100 and np.isfinite(flat).all():
-        for start in range(0, len(varies), 64):
-            some = varies[start : start + 64]
-            found[:, some] = _rough_measures(flat[..., some])
+        parts = [varies[start : start + 32] for start in range(0, len(varies), 32)]
+        with ThreadPoolExecutor(cores()) as pool:
+            measured = pool.map(lambda some: _rough_measures(flat[..., some]), parts)
+            for some, values in zip(parts, measured, strict=True):
+                found[:, some] = values
     r_hat, bulk, tail = found
-    clear = [r_hat < HIGHEST_R_HAT - 1e-3, bulk > 1.5 * LEAST_ESS, tail > 2 * LEAST_TAIL_ESS]
+    clear = [r_hat < HIGHEST_R_HAT - 1e-3, bulk > 1.5 * LEAST_ESS, tail > 1.5 * LEAST_ESS]
     measures = dict(zip(("r_hat", "bulk", "tail"), found, strict=True))
     for (kind, values), passed in zip(measures.items(), clear, strict=True):
         if (doubtful := varies[~passed[varies]]).size:

@@ -17,7 +17,7 @@ def search_count(target: Target) -> int:
     if (size := main_size(target)) > LARGEST_SEARCHED:
         return 0
     wanted = np.clip(4 * MOST_SEARCHES // size, FEWEST_SEARCHES, MOST_SEARCHES)
-    return int(min(wanted, BUDGET // (1 + sum(map(np.size, target.program.constants)))))
+    return int(min(wanted, BUDGET // target.work))
 
 
 def search_points(

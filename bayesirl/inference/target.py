@@ -110,6 +110,11 @@ class Target:
         return self._no_gradient
 
     @property
+    def work(self) -> int:
+        """How many numbers one evaluation reads: a measure of its cost that no clock affects."""
+        return 1 + sum(map(np.size, self.program.constants))
+
+    @property
     def latent(self) -> Any:
         """How a `Model` shares its rewards out; None for a NumPyro function."""
         return self.model.latent if self.model else None

@@ -1,7 +1,7 @@
 """Priors on rewards.
 
 A prior is any NumPyro distribution that broadcasts to the table, or a function ``prior(shape)``
-that calls `numpyro.sample` and returns the array. Those here use nothing more than that.
+that calls `numpyro.sample` and returns the array.
 """
 
 from numpyro.distributions import Laplace
@@ -10,8 +10,9 @@ from numpyro.distributions import Normal as Gaussian
 from bayesirl.core.reward import Prior
 from bayesirl.priors.constrained import Monotone, Signed, Simplex, UnitBall, UnitSphere
 from bayesirl.priors.gaussian_process import GaussianProcess
-from bayesirl.priors.simple import Beta, Discount, Flat, SpikeAndSlab, Uniform
-from bayesirl.priors.structured import Horseshoe, Smooth, Unitless
+from bayesirl.priors.simple import Beta, Discount, Flat, Uniform
+from bayesirl.priors.sparse import Horseshoe, SpikeAndSlab
+from bayesirl.priors.structured import Smooth, Unitless
 
 __all__ = [
     "Beta",

@@ -103,38 +103,6 @@ class Beta(dist.TransformedDistribution):
         return core_of(self.base_dist)
 
 
-def SpikeAndSlab(share: float = 0.1, slab: float = 1.0, spike: float = 0.05) -> dist.Distribution:
-    """Return a prior for sparse goals: a `share` of entries are Normal(0, `slab`).
-
-    The others are Normal(0, `spike`). Which are which is summed out, so gradients exist.
-
-    Parameters
-    ----------
-    share
-        The probability that an entry is in the slab, strictly between 0 and 1.
-    slab, spike
-        The standard deviations of the wide and the narrow component.
-
-    Returns
-    -------
-    numpyro.distributions.Distribution
-        The mixture of the two normal distributions.
-
-    References
-    ----------
-    - George & McCulloch (1993). Variable selection via Gibbs sampling. Journal of the American
-      Statistical Association 88.
-
-    Examples
-    --------
-    >>> round(float(SpikeAndSlab(0.5, 2, 1).variance), 1)
-    2.5
-    """
-    chances = np.array([1 - _proportion("share", share), share])
-    scales = np.array([known_number("spike", spike), known_number("slab", slab)])
-    return dist.MixtureSameFamily(dist.CategoricalLogits(np.log(chances)), dist.Normal(0, scales))
-
-
 def Discount(mean: float = 0.9) -> dist.Distribution:
     """Return a prior for an MDP's discount: Beta with this mean, and no density at 1.
 
@@ -157,7 +125,7 @@ def Discount(mean: float = 0.9) -> dist.Distribution:
     >>> round(float(Discount(0.8).mean), 3)
     0.8
     """
-    return dist.Beta(2 * _proportion("mean", mean) / (1 - mean), 2.0)
+    return dist.Beta(2 * proportion("mean", mean) / (1 - mean), 2.0)
 
 
 def by_label[P: Prior](build: Callable[..., P], *settings: Any) -> P:
@@ -172,7 +140,8 @@ def _rebuilt(build: Callable[..., Prior], settings: list[Any], labels: dict[str,
     return build(*(broadcast_aligned("the prior", own, labels) for own in settings))
 
 
-def _proportion(name: str, value: float) -> float:
+def proportion(name: str, value: float) -> float:
+    """Return a number that must lie strictly between 0 and 1."""
     if not known_number(name, value) < 1:
         raise ValueError(f"{name} must lie strictly between 0 and 1; got {value}.")
     return float(value)

@@ -1,8 +1,7 @@
-"""Priors that use the structure of a problem: sparsity, its graph, or its features' units."""
+"""Priors that use the structure of a problem: its graph, or its features' units."""
 
 from functools import partial
 
-import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -18,46 +17,6 @@ from bayesirl.priors.simple import by_label
 from bayesirl.worlds.mdp import MDP
 
 MOST_SMOOTH = 5000  # states, since the covariance is dense
-
-
-def Horseshoe(scale: float = 0.1) -> Prior:
-    """Return Carvalho, Polson & Scott's (2010) prior: most entries near 0, and a few large.
-
-    Each entry is Normal(0, global_scale · local_scale), with HalfCauchy(`scale`) and HalfCauchy(1)
-    priors on those. Its density is unbounded at 0, so MAP refuses it: sample instead.
-
-    Parameters
-    ----------
-    scale
-        The prior median of ``global_scale``. Smaller values favour sparser rewards.
-
-    Returns
-    -------
-    callable
-        The prior, as a function of the parameters' shape.
-
-    References
-    ----------
-    - Carvalho, Polson & Scott (2010). The horseshoe estimator for sparse signals. Biometrika 97.
-
-    Examples
-    --------
-    >>> prior = Horseshoe(0.1)
-    """
-    scale = known_number("scale", scale)
-
-    def horseshoe(shape: tuple[int, ...]) -> Array:
-        overall = numpyro.sample("global_scale", dist.HalfCauchy(scale))
-        # Normal × HalfCauchy is Cauchy × HalfNormal. Written so, and with the Cauchy as a sinh, the
-        # data tie a large entry's coordinates along a line, not the curve on which NUTS diverges.
-        signed = numpyro.sample("asinh_scale", dist.SoftLaplace(0, 1).expand(shape).to_event())
-        size = numpyro.sample("half_normal", dist.HalfNormal().expand(shape).to_event())
-        numpyro.deterministic("local_scale", jnp.abs(jnp.sinh(signed)))
-        return overall * jnp.sinh(signed) * size
-
-    # The product hides the unbounded density from MAP.
-    vars(horseshoe).update(unbounded_in="local_scale", auxiliary=("asinh_scale", "half_normal"))
-    return horseshoe
 
 
 def Unitless(features: ArrayLike, scale: float = 10.0) -> Prior:

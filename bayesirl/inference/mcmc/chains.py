@@ -1,5 +1,6 @@
 """Running a kernel: warm-up, draws until they converge, progress, and stopping early."""
 
+import math
 import time
 from concurrent.futures import Executor
 from contextlib import closing
@@ -11,7 +12,7 @@ from tqdm import tqdm
 
 from bayesirl.core.checks import whole_number
 from bayesirl.core.resources import cores
-from bayesirl.inference.convergence import complaints
+from bayesirl.inference.convergence import Worst, complaints
 from bayesirl.inference.curvature import LARGEST_MATRIX
 from bayesirl.inference.marginals import main_size
 from bayesirl.inference.mcmc.checkpoint import Checkpoint
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from bayesirl.inference.mcmc.kernel import Kernel
 
 CHECK_EVERY, RESTARTS = 100, 4
+FIRST_LOOK = 300  # draws, from which a costly run may stop
 _COUNTS = ("diverging", "unsolved")
 
 
@@ -56,14 +58,16 @@ def run_chains(
         run.warm_up(warmup)
         bar.set_description("sampling", refresh=False)
         try:
-            run.sample_without_faults(kept)
-            run.sample(kept)  # which is left to do only if it resumed while it was doubling
-            worst = (outcome := run.outcome()).worst()
+            if draws is not None or not (stopped := run.sample_briefly(kept)):
+                run.sample_without_faults(kept)
+                run.sample(kept)  # which is left to do only if it resumed while it was doubling
+                stopped = run.judged()
+            outcome, worst = stopped
             longest = kernel.longest(outcome)
             while draws is None and 1 < worst.shortfall <= longest / run.now.stride:
                 bar.total += kept * run.now.stride
                 run.double(kept)
-                worst = (outcome := run.outcome()).worst()
+                outcome, worst = run.judged()
             run.mark()
             truncated = target.constrained or bool(target.forbids)
             outcome.problems += complaints(worst, outcome.stats, truncated=truncated)
@@ -96,6 +100,7 @@ class _Progress:
     tuned: int = 0  # the last pause of warm-up
     stride: int = 1
     restarts: int = 0
+    look: int = FIRST_LOOK  # the number of draws at which to judge them next
 
 
 class _Run:
@@ -136,6 +141,19 @@ class _Run:
             )
             self.now.tuned, self.now.pending = end, []
 
+    def sample_briefly(self, draws: int) -> tuple[Outcome, Worst] | None:
+        """Return fewer than `draws` draws, if they are costly and have converged."""
+        while self.now.look < draws:
+            self.sample_without_faults(self.now.look)
+            if not self.kernel.costly(_scalars(join(self.now.parts, axis=1))):
+                self.now.look = draws
+            elif (found := self.judged())[1].shortfall > 1:
+                needed = self.now.look * min(1.1 * found[1].shortfall, 4)
+                self.now.look = math.ceil(needed / CHECK_EVERY) * CHECK_EVERY
+            else:
+                return found
+        return None
+
     def sample_without_faults(self, draws: int) -> None:
         """Sample, starting over with safer settings after a fault such as a divergence."""
         every = CHECK_EVERY // self.kernel.batch * self.kernel.batch
@@ -172,6 +190,10 @@ class _Run:
         outcome = self.kernel.outcome(stats.pop("point"), stats)
         outcome.attrs["thinning"] = self.now.stride
         return outcome
+
+    def judged(self) -> tuple[Outcome, Worst]:
+        """Return the draws so far, and how well they have converged."""
+        return (outcome := self.outcome()), outcome.worst()
 
     def mark(self) -> None:
         """Note a point to resume from. Nothing in it is changed in place afterwards."""

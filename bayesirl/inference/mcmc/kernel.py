@@ -18,6 +18,7 @@ from bayesirl.inference.target import Target
 from bayesirl.results.replay import by_unit
 
 UNITS = "log_likelihood:"  # begins the name of each evidence's record
+COSTLY = 300_000  # numbers that a transition reads
 
 
 class Kernel(Backend):
@@ -79,6 +80,14 @@ class Kernel(Backend):
         if segment.tuning_since < 0:
             rows |= {UNITS + k: own for k, own in by_unit(self.target.model, terms).items()}
         return one_chain((state, rows), segment)
+
+    def evaluations(self, stats: History) -> float:
+        """Return how often a transition evaluates the model, on average."""
+        return 1.0
+
+    def costly(self, stats: History) -> bool:
+        """Whether draws take so much work that a run should stop as soon as it has converged."""
+        return self.target.work * min(self.evaluations(stats), 8) > COSTLY
 
     def longest(self, outcome: Outcome) -> float:
         """Return how many times its first length a run may extend itself to."""

@@ -25,6 +25,9 @@ from bayesirl.inference.starts import Start, initial_points, rough_root
 from bayesirl.inference.target import Target, Values
 
 MAX_TREE_DEPTH = 10
+# Long trajectories are wasted until the mass matrix is near right, so warm-up starts with short
+# ones and doubles their limit every so many transitions.
+FIRST_DEPTH, DEEPEN_EVERY = 5, 50
 
 
 class State(NamedTuple):
@@ -94,6 +97,9 @@ class Nuts(Kernel):
         root = refit(tuning.root, history["point"], history["_gradient"])
         return states, tuning._replace(root=root, jumps=tuning.jumps.refitted(history))
 
+    def evaluations(self, stats: History) -> float:
+        return stats["n_steps"].mean()
+
 
 @compiled
 def _advance(program: Program, state: State, tuning: Tuning, segment: Segment, aim: Array) -> Any:
@@ -102,7 +108,7 @@ def _advance(program: Program, state: State, tuning: Tuning, segment: Segment, a
     def transition(state: State, n: Array) -> tuple[State, dict[str, Array]]:
         keys = jax.random.split(segment.key(n), 3)
         state = tuning.jumps.move(program, state, keys[0])
-        return no_u_turn(program, state, tuning, keys[1:], segment.gain(n), aim)
+        return no_u_turn(program, state, tuning, keys[1:], segment, n, aim)
 
     return repeat(transition, state, segment, record_of(state))
 
@@ -112,10 +118,13 @@ def no_u_turn(
     state: State,
     tuning: Tuning,
     keys: Array,
-    gain: Array,
+    segment: Segment,
+    n: Array,
     aim: Array,
 ) -> tuple[State, dict[str, Array]]:
-    """Trace one transition, whose step size adapts to `aim` at the rate `gain`."""
+    """Trace a segment's n-th transition. In warm-up, its step size adapts to `aim`."""
+    gain, depth = segment.gain(n), FIRST_DEPTH + (segment.first + n) // DEEPEN_EVERY
+    depth = jnp.where(gain > 0, jnp.minimum(depth, MAX_TREE_DEPTH), MAX_TREE_DEPTH)
     # Separate modes have a metric each. A trajectory that ends in another is rejected, since it
     # could not be retraced. Redraws mean more modes than are listed, so those share one metric.
     modes, root = None if tuning.jumps.redraws else tuning.jumps.modes, tuning.root
@@ -142,7 +151,7 @@ def no_u_turn(
         jnp.ones_like(momentum),
         state.step_size,
         keys[1],
-        max_tree_depth=MAX_TREE_DEPTH,
+        max_tree_depth=(depth, MAX_TREE_DEPTH),
     )
     acceptance = tree.sum_accept_probs / tree.num_proposals
     unsolved = ~(tree.z_left[2] & tree.z_right[2])

@@ -191,7 +191,7 @@ def _advance(
         keys = jax.random.split(segment.key(n), 5)
         if any(tuning.jumps):
             pair, *_ = corrected(pair, tuning.jumps.move(rough, pair[0], keys[0]), keys[1])
-        new, row = no_u_turn(rough, pair[0], tuning, keys[2:4], segment.gain(n), aim)
+        new, row = no_u_turn(rough, pair[0], tuning, keys[2:4], segment, n, aim)
         (after, true), change, solved = corrected(pair, new, keys[4])
         return (after, true), row | {
             "point": after.point,
