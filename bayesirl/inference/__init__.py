@@ -6,6 +6,7 @@ import bayesirl.inference.discrete.subgoal_gibbs
 import bayesirl.inference.mcmc.independence
 import bayesirl.inference.mcmc.nuts
 import bayesirl.inference.mcmc.policywalk
+import bayesirl.inference.mcmc.quadratic_nuts
 import bayesirl.inference.mcmc.reflective_hmc
 import bayesirl.inference.mcmc.smc
 import bayesirl.inference.mcmc.sparse_gibbs

@@ -30,6 +30,7 @@ from bayesirl.inference.search_points import LARGEST_SEARCHED, search_points
 from bayesirl.inference.target import Target, Vector
 
 SEARCH_ROUNDS = 6  # the most batches of further starts
+LARGEST_NETWORK = 30  # weights, above which each chain just starts at an optimum of its own
 
 
 class Start(NamedTuple):
@@ -74,6 +75,9 @@ def _search(target: Target, chains: int, rng: np.random.Generator) -> Start:
     held = hyperparameters(target)[:size]
     alike = getattr(target.model and target.model.reward, "reordered_like", None)
     components = max((b.span.stop for b in target.blocks if is_scoped(b.name)), default=0)
+    # Components that cannot be relabelled would show each of their orders as a mode, and a large
+    # network each bend of a ridge that NUTS can follow.
+    searched = bool(alike) if components else not alike or size <= LARGEST_NETWORK
     shape, density = target.surrogate(0), without_noise(surrogate, size)
     start, mode = around_modes(
         density,
@@ -83,8 +87,7 @@ def _search(target: Target, chains: int, rng: np.random.Generator) -> Start:
         smooth=target.model is not None and target.model.smooth,
         shape=without_noise(shape, size),
         alike=alike and partial(alike, size=components),
-        # Components that cannot be relabelled would show each of their orders as a mode.
-        search=None if components and not alike else partial(search_points, target, draws, rng),
+        search=partial(search_points, target, draws, rng) if searched else None,
     )
     if any(block.improper for block in target.blocks):
         top = mode if held.any() else optimise(density, mode).x

@@ -75,6 +75,8 @@ class NeuralReward(FunctionReward):
         }
         super().__init__(partial(_network, standardiser(table.values)), table, priors)
         self.auxiliary = tuple(priors)
+        centred = isinstance(each, dist.Normal | dist.Laplace | dist.Cauchy | dist.StudentT)
+        self._symmetric = centred and bool(each.loc == 0)
 
     def with_prior(self, prior: Prior) -> Self:
         return type(self)(None if self.raw else self.prior.table, prior, hidden=self.hidden)
@@ -93,6 +95,26 @@ class NeuralReward(FunctionReward):
         return Network.reading(
             self.each, self.hidden, [p.demos for p in evidence if has_episodes(p)]
         )
+
+    def reordered_like(self, x: NDArray[Any], other: NDArray[Any], size: int) -> NDArray[Any]:
+        """Permute the hidden units in `x`, and flip their signs, to resemble the `other` point."""
+        from scipy.optimize import linear_sum_assignment
+
+        shapes = [(a + 1, b) for a, b in pairwise([self.features.shape[-1], *self.hidden, 1])]
+        x, ends = x.copy(), np.cumsum([prod(shape) for shape in shapes])
+        own, theirs = (
+            [part.reshape(shape) for part, shape in zip(np.split(y, ends), shapes, strict=False)]
+            for y in (x, other)
+        )
+        for n in range(len(self.hidden)):
+            likeness = theirs[n].T @ own[n]
+            if n == len(self.hidden) - 1:
+                likeness += theirs[-1][1:] @ own[-1][1:].T
+            signs = np.where(self._symmetric & (likeness < 0), -1, 1)
+            pairs = linear_sum_assignment(signs * likeness, maximize=True)
+            own[n][:] = own[n][:, pairs[1]] * signs[pairs]
+            own[n + 1][1:] = own[n + 1][1:][pairs[1]] * signs[pairs][:, None]
+        return x
 
     def can_express(
         self, change: NDArray[np.float64], where: NDArray[np.bool_], free: NDArray[np.bool_]

@@ -9,31 +9,11 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array
 
 from bayesirl.core.protocols import Scales
+from bayesirl.inference.quadratic import Gaussian
 from bayesirl.inference.target import Vector
 
 BLOCK = 96  # entries in one sweep. With more, the stand-in errs too much for one acceptance.
-
-
-class Gaussian(NamedTuple):
-    """The log-likelihood ``linear · x − x · information · x / 2``."""
-
-    information: Any
-    linear: Any
-
-    @classmethod
-    def of(cls, root: Vector, spread: Vector, x: Vector, gradient: Vector) -> Gaussian:
-        """Take a prior of this `spread` out of a posterior's covariance, given by its `root`."""
-        inverse = np.linalg.inv(root / spread[:, None])
-        values, axes = np.linalg.eigh(inverse.T @ inverse)
-        axes /= spread[:, None]
-        return cls(axes * np.maximum(values - 1, 0) @ axes.T, None).through(x, gradient)
-
-    def through(self, x: Vector, gradient: Vector) -> Gaussian:
-        """Return the one of this curvature that has this gradient at `x`."""
-        return self._replace(linear=gradient + self.information @ x)
-
-    def in_order(self, order: Array) -> Gaussian:
-        return Gaussian(self.information[order][:, order], self.linear[order])
+PARTNERS = np.array([0, 0, 0, 0, 1, 1, 2, 2, 3, 4, 5, 6])  # by their rank in correlation
 
 
 class Factor(NamedTuple):
@@ -65,13 +45,28 @@ class Factor(NamedTuple):
         return self.colour(x[self.order] @ other.lower - other.white_mean + self.white_mean)
 
 
+class Visits(NamedTuple):
+    """Which scales to move."""
+
+    weights: Any  # how often each is chosen
+    partners: Any  # [entry, choice]: those that may move with it, itself among them
+
+    @classmethod
+    def of(cls, weights: Vector, precision: Vector) -> Visits:
+        """Pair entries that are correlated, since one may not leave 0 without the other."""
+        covariance = np.linalg.inv(precision)
+        closest = np.argsort(-np.abs(covariance) / np.diag(covariance) ** 0.5, axis=1)
+        return cls(weights, closest[:, np.minimum(PARTNERS, len(weights) - 1)])
+
+
 def sweep(
     scales: Scales,
     ordered: Gaussian,
     factor: Factor,
     local: Array,
     overall: Array,
-    noise: tuple[Array, Array, Array],
+    visits: Visits,
+    noise: tuple[Array, Array],
 ) -> tuple[Array, Factor, Array]:
     """Make Metropolis steps on the local scales of the factor's last `BLOCK` entries.
 
@@ -86,23 +81,39 @@ def sweep(
     linear = ordered.linear[rest:] - shear @ factor.white_mean[:rest]
     quality = linear - factor.white_mean[rest:] @ explained
 
-    def step(state: tuple[Array, ...], noise: tuple[Array, ...]) -> tuple[Any, None]:
-        (own, sparsity, quality, gain), (normal, at, threshold) = state, noise
-        old, row = own[at], sparsity[at]
-        new = scales.propose(old, normal)
+    def rescale(old: Array, new: Array, sparsity: Array, quality: Array) -> tuple[Array, Array]:
         change = jnp.exp(2 * (new + overall)) - jnp.exp(2 * (old + overall))
-        weight = change / (1 + change * row[at])
-        rise = (weight * quality[at] ** 2 - jnp.log1p(change * row[at])) / 2
-        rise += scales.log_local(new) - scales.log_local(old)
-        new, weight, rise = jnp.where(
-            rise > threshold, jnp.array([new, weight, rise]), jnp.array([old, 0, 0])
-        )
-        sparsity -= weight * row[:, None] * row
-        return (own.at[at].set(new), sparsity, quality - weight * quality[at] * row, gain + rise), None
+        weight = change / (1 + change * sparsity)
+        rise = (weight * quality**2 - jnp.log1p(change * sparsity)) / 2
+        return weight, rise + scales.log_local(new) - scales.log_local(old)
 
-    swept = factor.order[rest:]
-    noise = noise[0], (noise[1] * len(swept)).astype(int), jnp.log(noise[2])
-    own, *_, gain = jax.lax.scan(step, (local[swept], sparsity, quality, jnp.zeros(())), noise)[0]
+    def step(state: tuple[Array, ...], visit: tuple[Array, ...]) -> tuple[Any, None]:
+        """Rescale two entries at once, unless they are the same."""
+        (own, sparsity, quality, total), (i, j, normal, threshold) = state, visit
+        first = scales.propose(own[i], normal[0])
+        second = jnp.where(i == j, own[j], scales.propose(own[j], normal[1]))
+        weight, rise = rescale(own[i], first, sparsity[i, i], quality[i])
+        row, pull = sparsity[i], weight * quality[i]
+        next_row, next_quality = sparsity[j] - weight * row[j] * row, quality[j] - pull * row[j]
+        next_weight, next_rise = rescale(own[j], second, next_row[j], next_quality)
+
+        def taken() -> tuple[Array, ...]:
+            return (
+                own.at[j].set(second).at[i].set(first),
+                sparsity - weight * row[:, None] * row - next_weight * next_row[:, None] * next_row,
+                quality - pull * row - next_weight * next_quality * next_row,
+                total + rise + next_rise,
+            )
+
+        return jax.lax.cond(rise + next_rise > threshold, taken, lambda: state), None
+
+    swept, (normal, uniform) = factor.order[rest:], noise
+    chances = visits.weights[swept].cumsum()
+    i = jnp.searchsorted(chances[:-1], uniform[:, 0] * chances[-1], method="compare_all")
+    partner = visits.partners[swept[i], (uniform[:, 1] * visits.partners.shape[1]).astype(int)]
+    j = jnp.argsort(factor.order)[partner] - rest
+    steps = i, jnp.where(j < 0, i, j), normal, jnp.log(uniform[:, 2])
+    own, *_, gain = jax.lax.scan(step, (local[swept], sparsity, quality, jnp.zeros(())), steps)[0]
     end = Factor.of(Gaussian(information, linear), jnp.arange(len(own)), own + overall)
     lower = factor.lower.at[rest:, rest:].set(end.lower)
     other = Factor(factor.order, lower, factor.white_mean.at[rest:].set(end.white_mean))

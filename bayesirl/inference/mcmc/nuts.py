@@ -74,6 +74,9 @@ class Nuts(Kernel):
             start = initial_points(self.target, chains, rng)
         else:
             start = Start(points, rough_root(self.target, points[0], smooth=False))
+        return self.started(start)
+
+    def started(self, start: Start) -> tuple[list[State], Tuning]:
         step, jumps = np.float64(self.target.size**-0.25), Jumps.of(start)
         self.problems += jumps.problems()
         states = []

@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-
 from jaxtyping import Array
 
 from bayesirl.core.compiler import compiled
@@ -21,14 +20,16 @@ from bayesirl.core.protocols import Scales
 from bayesirl.core.registry import register
 from bayesirl.inference.backend import UnsuitableError
 from bayesirl.inference.curvature import whitening
-from bayesirl.inference.mcmc.collapsed_scales import Factor, Gaussian, sweep
+from bayesirl.inference.mcmc.collapsed_scales import Factor, Visits, sweep
 from bayesirl.inference.mcmc.kernel import Kernel
 from bayesirl.inference.mcmc.segment import History, Segment, repeat, typical_step
+from bayesirl.inference.outcome import Outcome
+from bayesirl.inference.quadratic import Gaussian
 from bayesirl.inference.starts import initial_points
 from bayesirl.inference.target import Target, Values, Vector
 
 MOST_ENTRIES = 1000  # since each transition factorises two dense matrices
-VISITS = 192  # proposals in one sweep of the scales
+VISITS = 300  # proposals in one sweep of the scales
 ROUNDS = 8  # of Metropolis steps on the scales, given the entries
 SHORTEST_STEP, LEAST_ACCEPTANCE = 0.12, 0.25  # below which the stand-in is too poor
 
@@ -51,7 +52,7 @@ class _State(NamedTuple):
 
 class _Tuning(NamedTuple):
     gaussian: Gaussian
-    visits: Any  # how often each entry's scale should be swept
+    visits: Visits
     stretches: Any  # the cumulative chances that each entry is stretched
 
 
@@ -63,7 +64,6 @@ class SparseGibbs(Kernel):
     warmup = 200
     pauses = (0.15, 0.5, 1.0)
     priority = 35
-    provisional = True
 
     @classmethod
     def objection(cls, target: Target) -> str | None:
@@ -94,12 +94,13 @@ class SparseGibbs(Kernel):
             states.append(_State(found, np.full(size, local), overall, *steps))
         slope = self.normal(start.centre)[1] + start.centre / self.spread**2
         gaussian = Gaussian.of(start.root, np.full(size, self.spread), start.centre, slope)
-        return states, _Tuning(gaussian, np.ones(size), np.arange(1, size + 1) / size)
+        visits = Visits.of(np.ones(size), gaussian.information + np.eye(size) / self.spread**2)
+        return states, _Tuning(gaussian, visits, np.arange(1, size + 1) / size)
 
     def advance(
         self, state: _State, tuning: _Tuning, segment: Segment, device: Any
     ) -> tuple[Any, History]:
-        count = (ROUNDS + 1) * (self.normal.size + 1) + 2 * VISITS + 8
+        count = (ROUNDS + 1) * (self.normal.size + 1) + 3 * VISITS + 8
         program, noise = self.placed(self.normal.program, device), segment.noise(count, count)
         found = _advance(program, self.spread, self.scales, state, tuning, segment, noise)
         return self.with_units(found, segment)
@@ -124,15 +125,19 @@ class SparseGibbs(Kernel):
         if not last and len(x) > 200:
             root = whitening(density, centre, smooth=self.normal.model.smooth)  # type: ignore[union-attr]
             gaussian = Gaussian.of(root, spread, centre, slopes.mean(axis=0))
-        doubt, width = local.var(axis=0), x.var(axis=0) + 1e-300
-        visits = doubt + 0.1 * doubt.mean() + 1e-9
+        # The scales that mix slowly are those whose means over some transitions still vary.
+        batches = np.array_split(local, -(-len(local) // 25))
+        slowness = np.var([own.mean(axis=0) for own in batches], axis=0)
+        precision = gaussian.information + np.diag(1 / (x**2).mean(axis=0))
+        visits = Visits.of(slowness + slowness.mean() + 1e-9, precision)
+        width = x.var(axis=0) + 1e-300
         return states, _Tuning(gaussian, visits, width.cumsum() / width.sum())
 
     def evaluations(self, stats: History) -> float:
         return stats["n_steps"].mean() + 2
 
-    def longest(self, outcome: Any) -> float:
-        return 8
+    def longest(self, outcome: Outcome) -> float:
+        return 8 if self.costly(outcome.stats) else super().longest(outcome)
 
 
 def _scales(target: Target) -> Any:
@@ -200,7 +205,7 @@ def _advance(
     noise: Any,
 ) -> Any:
     size = len(state.local)
-    cuts = np.cumsum([ROUNDS * (size + 1), size, 2 * VISITS])
+    cuts = np.cumsum([ROUNDS * (size + 1), size, 3 * VISITS])
 
     def evaluate(x: Array, near: _Entries) -> tuple[_Entries, Array]:
         found = program(x, near.values)
@@ -215,7 +220,7 @@ def _advance(
     def transition(state: _State, n: Array) -> tuple[_State, dict[str, Any]]:
         normal, uniform = (jnp.split(own[n], cuts) for own in noise)
         state = _given_entries(scales, state, normal[0], uniform[0])
-        order = jnp.argsort(jnp.log(uniform[1]) / tuning.visits)  # the last are swept
+        order = jnp.argsort(jnp.log(uniform[1]) / tuning.visits.weights)  # the last are swept
         gaussian = tuning.gaussian.in_order(order)
         factor = Factor.of(gaussian, order, state.local + state.overall)
 
@@ -241,8 +246,10 @@ def _advance(
 
         def swept(state: _State, factor: Factor) -> tuple[_State, Factor, Array]:
             """Return a proposal, its factor, and what to add to the change of log density."""
-            noise = (normal[2][:VISITS], *uniform[2].reshape(2, -1))
-            local, other, rise = sweep(scales, gaussian, factor, state.local, state.overall, noise)
+            noise = normal[2].reshape(VISITS, -1), uniform[2].reshape(VISITS, -1)
+            local, other, rise = sweep(
+                scales, gaussian, factor, state.local, state.overall, tuning.visits, noise
+            )
             return _followed(state._replace(local=local), factor, other, rise)
 
         def stretched(state: _State, factor: Factor) -> tuple[_State, Factor, Array]:
@@ -269,7 +276,9 @@ def _advance(
         (state, _), chances = jax.lax.scan(jump, (state, factor), jnp.arange(len(moves)))
         gain = segment.gain(n)
         tuned = state._replace(
-            step_size=jnp.minimum(state.step_size * jnp.exp(gain / 2 * (_chance(rise) - 0.75)), 1.2),
+            step_size=jnp.minimum(
+                state.step_size * jnp.exp(gain / 2 * (_chance(rise) - 0.75)), 1.2
+            ),
             global_step=state.global_step * jnp.exp(gain * (chances[1] - 0.44)),
         )
         return tuned, {

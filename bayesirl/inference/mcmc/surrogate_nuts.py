@@ -7,7 +7,7 @@ the chain exact: the surrogate transition method of Liu (2001).
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -25,7 +25,7 @@ from bayesirl.inference.linearised import Linearised
 from bayesirl.inference.mcmc.mass_matrix import for_steering
 from bayesirl.inference.mcmc.nuts import Nuts, State, Tuning, no_u_turn, record_of
 from bayesirl.inference.mcmc.segment import History, Segment, repeat
-from bayesirl.inference.target import Evaluation, Target
+from bayesirl.inference.target import Evaluation, Target, Values
 from bayesirl.planning.chord import Chord
 
 FEWEST_STATES = 200  # below which exact planning costs too little to be worth avoiding
@@ -39,10 +39,11 @@ class _Exact(NamedTuple):
 
     log_density: Any
     terms: dict[str, Any]
+    values: Values
 
     @classmethod
     def of(cls, found: Evaluation, names: Iterable[str]) -> _Exact:
-        return cls(found.log_density, {name: found.terms[name] for name in names})
+        return cls(found.log_density, {name: found.terms[name] for name in names}, found.values)
 
 
 @register("surrogate_nuts")
@@ -65,7 +66,7 @@ class SurrogateNuts(Nuts):
         return large and super().suits(target)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (self.target, self.target_accept)
+        return partial(type(self), target_accept=self.target_accept), (self.target,)
 
     @cached_property
     def linearised(self) -> Linearised:
@@ -108,9 +109,9 @@ class SurrogateNuts(Nuts):
     def advance(
         self, state: Any, tuning: Tuning, segment: Segment, device: Any
     ) -> tuple[Any, History]:
-        programs = [self.placed(own, device) for own in (self.stand_in, self.target.program)]
-        anchors, reduction = tuning.planning
-        tuning = tuning._replace(planning=(self.linearised.around(anchors), reduction))
+        stand_in, arguments = self.steering(tuning.planning)
+        programs = [self.placed(own, device) for own in (stand_in, self.target.program)]
+        tuning = tuning._replace(planning=arguments)
         found = _advance(*programs, state, tuning, segment, self.target_accept)
         return self.with_units(found, segment)
 
@@ -137,12 +138,16 @@ class SurrogateNuts(Nuts):
             return self._renewed(*safer), safer[1]
         return None
 
+    def steering(self, planning: Any) -> tuple[Program, tuple[Any, ...]]:
+        """Return the stand-in for these settings, and what it takes after the point."""
+        anchors, reduction = planning
+        return self.stand_in, (self.linearised.around(anchors), reduction)
+
     def _renewed(self, states: list[State], tuning: Tuning) -> list[tuple[State, Any]]:
         """Give each state the stand-in's density, and pair it with the exact one."""
-        anchors, reduction = tuning.planning
-        chords, pairs = self.linearised.around(anchors), []
+        (stand_in, arguments), pairs = self.steering(tuning.planning), []
         for state in states:
-            found = call(self.stand_in, state.point, chords, reduction)
+            found = call(stand_in, state.point, *arguments)
             if not np.isfinite(found.log_density):
                 raise UnsuitableError
             own = State(
@@ -154,15 +159,11 @@ class SurrogateNuts(Nuts):
 
 
 def _sweeps(state: State) -> Any:
-    return sum(steps.max() for _, steps in state.values.values()) / len(state.values)
+    return 1.0 * sum(steps.max() for _, steps in state.values.values()) / max(len(state.values), 1)
 
 
 def _accepted(log_ratio: Array, key: Array) -> Array:
     return jnp.log(jax.random.uniform(key)) < log_ratio
-
-
-def _rebuilt(target: Target, target_accept: float) -> SurrogateNuts:
-    return SurrogateNuts(target, target_accept=target_accept)
 
 
 @compiled
@@ -177,7 +178,7 @@ def _advance(
     def corrected(pair: Any, new: State, key: Array) -> tuple[Any, Array, Array]:
         """Accept a move that was reversible under the stand-in."""
         old, before = pair
-        found = exact(new.point, {name: v for name, (v, _) in new.values.items()})
+        found = exact(new.point, before.values | {name: v for name, (v, _) in new.values.items()})
         change = (found.log_density - new.log_density) - (before.log_density - old.log_density)
         taken = _accepted(change, key)
         options = (
