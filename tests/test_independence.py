@@ -75,13 +75,25 @@ def test_points_too_far_for_the_chord_are_solved_exactly(agent):
     assert_allclose(nearby(weights, 5, 30, nearby.program).log_density, expected[:30], rtol=1e-10)
 
 
-def test_the_proposal_has_the_density_that_it_claims():
+@pytest.mark.parametrize("axis", [None, np.array([0.0, 6, 12])])
+def test_the_proposal_has_the_density_that_it_claims(axis):
     rng, root = np.random.default_rng(0), np.array([[2, 0, 0], [1, 1, 0], [0, 0.5, 0.1]])
-    proposal = Proposal(np.arange(3.0), root, 0.3)
+    proposal = Proposal(6 * np.arange(3.0), root, 0.3, axis)
     white = proposal.white(rng.normal(size=(100_000, 3)), rng.random((100_000, 2)))
-    points = proposal.centre + white @ root.T
-    other = stats.multivariate_t(proposal.centre, 1.5 * root @ root.T, df=6).logpdf(points)
+    points = proposal.place(white)[0]
+    other = stats.multivariate_t(proposal.centre, 0.5 * root @ root.T, df=9).logpdf(points)
     assert np.exp(other - proposal.log_density(points)).mean() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("method", ["independence", "policywalk"])
+def test_a_cone_has_the_priors_length(method):
+    episodes = np.random.default_rng(0).normal(size=(60, 8))
+    evidence = birl.RWSDMatch(episodes, stats.rankdata(-episodes[:, 0]))
+    idata = sample(
+        birl.Model(None, birl.LinearReward(None, dist.Normal(0, np.ones(8))), evidence), method
+    )
+    length = np.linalg.norm(idata["posterior"]["weights"].values, axis=2)
+    oracles.assert_moments(length, stats.chi(8).mean(), stats.chi(8).std())
 
 
 def long_tail():

@@ -40,6 +40,7 @@ class Start(NamedTuple):
     #: Prior draws of each coordinate on which local steps would mix badly.
     marginals: dict[int, Vector] | None = None
     centre: Vector | None = None  # the largest mode, unless there is noise
+    cone: bool = False  # whether the likelihood is the same all along each ray from the origin
 
 
 def initial_points(target: Target, chains: int, rng: np.random.Generator) -> Start:
@@ -96,7 +97,9 @@ def _search(target: Target, chains: int, rng: np.random.Generator) -> Start:
     points = np.pad(start.points, ((0, 0), (0, target.size - size)))
     if isinstance(root, BlockRoot):
         _scatter(surrogate, points, root._replace(dense=0 * root.dense), rng)
-    return Start(points, root, start.modes, marginals, mode if size == target.size else None)
+    cone = bool(target.model and target.model.scale_free)
+    cone &= [block.kind for block in target.blocks] == ["real"]
+    return Start(points, root, start.modes, marginals, mode if size == target.size else None, cone)
 
 
 @contextmanager

@@ -74,9 +74,10 @@ class Independence(Kernel):
         start = initial_points(self.target, chains, rng)
         if start.centre is None or start.modes is not None or start.marginals:
             raise UnsuitableError  # a posterior that needs jumps is left to NUTS
-        proposal = Proposal(start.centre, start.root, TAIL_SHARES[2])
+        axis = start.centre if start.cone else None
+        proposal = Proposal(start.centre, start.root, TAIL_SHARES[2], axis)
         white = proposal.white(rng.normal(size=(TRIAL, self.target.size)), rng.random((TRIAL, 2)))
-        points = start.centre + white @ start.root.T
+        points = proposal.place(white)[0]
         weights = np.array([self.target(x)[0] for x in points]) - proposal.log_density(points)
         if efficiency(weights) < LEAST_EFFICIENCY / 2 or self._has_long_tail(proposal):
             raise UnsuitableError
@@ -99,13 +100,14 @@ class Independence(Kernel):
         proposal, count = tuning.proposal, segment.length
         normal, uniform = segment.noise(self.target.size, 3)
         white = proposal.white(normal, uniform)
-        points = proposal.centre + np.einsum("nj,ij->ni", white, proposal.root)
+        points, log_jacobian = proposal.place(white)
         found = self._nearby(
             points, segment.first, count, self.placed(self._nearby.program, device)
         )
         density = np.where(np.isfinite(found.log_density), found.log_density, -np.inf)
-        volume = np.linalg.slogdet(proposal.root)[1]
-        weights = density - proposal.log_white(white)[:count] + volume - tuning.log_mean_weight
+        weights = (
+            density + (log_jacobian - proposal.log_white(white))[:count] - tuning.log_mean_weight
+        )
 
         offered = _State(points[:count], density, weights, found.terms)
         rows = jax.tree.map(lambda old, new: np.concatenate([[old], new]), state, offered)
@@ -149,9 +151,11 @@ class Independence(Kernel):
         """Look far along each principal axis, and each coordinate's, where proposals rarely go."""
         root = proposal.root
         by_coordinate = root / np.linalg.norm(root, axis=1, keepdims=True)
-        steps = FAR * np.vstack([np.linalg.svd(root)[2], by_coordinate]) @ root.T
+        steps = FAR * np.vstack([np.linalg.svd(root)[2], by_coordinate])
         floor = self.target(proposal.centre)[0] - LEAST_FALL
-        return any(self.target(proposal.centre + own)[0] > floor for own in [*steps, *-steps])
+        points, log_jacobian = proposal.place(np.vstack([0 * steps[:1], steps, -steps]))
+        floors = floor + log_jacobian[0] - log_jacobian[1:]
+        return any(self.target(x)[0] > low for x, low in zip(points[1:], floors, strict=True))
 
 
 def _weighed(states: list[_State], tuning: _Tuning) -> list[_State]:

@@ -1,7 +1,8 @@
 """Metropolis-Hastings moves that cross the valleys which local steps cannot.
 
 One maps a point from its mode's Gaussian to another's, as in Pompe, Holmes & Łatuszyński (2020).
-The other redraws one coordinate from a histogram. Both are exact, however poor their proposals.
+One redraws a coordinate from a histogram, and one rescales a reward whose scale the evidence cannot
+see. All are exact, however poor their proposals.
 """
 
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from bayesirl.inference.modes import MOST_MODES, Modes
 from bayesirl.inference.starts import Start
 from bayesirl.inference.target import Vector
 
-MODE_JUMPS, MOST_REDRAWS = 3, 64  # in one transition
+MODE_JUMPS, MOST_REDRAWS, RESCALINGS = 3, 64, 3  # in one transition
 BINS = 64
 FEWEST_VISITS = 10  # from which a mode's Gaussian is refitted
 
@@ -101,17 +102,30 @@ class Redraws(NamedTuple):
         return self._replace(edges=np.sort(np.hstack([self.prior[:, ::2], seen])))
 
 
+class Rescalings(NamedTuple):
+    """Steps along a cone, which local steps follow slowly since its width changes."""
+
+    width: Any  # of the change in the log of the length
+
+    def propose(self, point: Array, uniform: Array) -> tuple[Array, Array]:
+        """Return a point, and the log of the Jacobian."""
+        growth = self.width * (2 * uniform[0] - 1)
+        return point * jnp.exp(growth), len(point) * growth
+
+
 class Jumps(NamedTuple):
     """The moves that a posterior needs. Most need none, and then nothing is compiled."""
 
     modes: ModeJumps | None = None
     redraws: Redraws | None = None
+    rescalings: Rescalings | None = None
 
     @classmethod
     def of(cls, start: Start) -> Jumps:
         return cls(
             None if start.modes is None else ModeJumps.of(start.modes),
             Redraws.of(start.marginals) if start.marginals else None,
+            Rescalings(np.float64(2.5 / start.points.shape[1] ** 0.5)) if start.cone else None,
         )
 
     def problems(self) -> list[str]:
@@ -130,6 +144,7 @@ class Jumps(NamedTuple):
         return Jumps(
             self.modes and self.modes.refitted(points, gradients),
             self.redraws and self.redraws.refitted(points),
+            self.rescalings,
         )
 
     def move(self, program: Callable[[Array, Any], Any], state: Any, key: Array) -> Any:
@@ -139,6 +154,7 @@ class Jumps(NamedTuple):
             return state
         counts = [MODE_JUMPS] if self.modes else []
         counts += [min(2 + 2 * len(self.redraws.edges), MOST_REDRAWS)] if self.redraws else []
+        counts += [RESCALINGS] if self.rescalings else []
 
         def step(state: Any, given: tuple[Any, Array]) -> tuple[Any, None]:
             kind, uniform = given

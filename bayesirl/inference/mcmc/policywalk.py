@@ -109,6 +109,9 @@ class PolicyWalk(Kernel):
         states = [state._replace(step_size=self._step(tuning)) for state in states]
         return states, tuning._replace(jumps=tuning.jumps.refitted(history))
 
+    def evaluations(self, stats: History) -> float:
+        return MOVES
+
     def _step(self, tuning: _Tuning) -> np.float64:
         return np.float64(2.38 / (self.target.size if tuning.chances is None else 1) ** 0.5)
 
