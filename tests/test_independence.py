@@ -87,8 +87,9 @@ def test_the_proposal_has_the_density_that_it_claims(axis):
 
 @pytest.mark.parametrize("method", ["independence", "policywalk"])
 def test_a_cone_has_the_priors_length(method):
-    episodes = np.random.default_rng(0).normal(size=(60, 8))
-    evidence = birl.RWSDMatch(episodes, stats.rankdata(-episodes[:, 0]))
+    episodes = np.random.default_rng(0).normal(size=(400, 9))
+    ranks = stats.rankdata(episodes[:, 0] + 0.3 * episodes[:, 8])
+    evidence = birl.RWSDMatch(episodes[:, :8], ranks)
     idata = sample(
         birl.Model(None, birl.LinearReward(None, dist.Normal(0, np.ones(8))), evidence), method
     )
