@@ -17,7 +17,7 @@ from problems import FEW_STEPS, TWO_STATES, point, run_python, tiny
 from threadpoolctl import threadpool_info
 
 import bayesirl as birl
-from bayesirl.inference.mcmc import nuts, policywalk, workers
+from bayesirl.inference.mcmc import kernel, nuts, policywalk, workers
 
 short_runs = pytest.mark.filterwarnings("ignore::bayesirl.ConvergenceWarning")
 
@@ -277,3 +277,20 @@ def test_compiled_code_is_dropped_before_it_exhausts_the_memory_mappings():
         assert mappings() < held - 50
         assert birl.fit(problems.tiny(), "map").identical(first)
     """)
+
+
+def test_a_costly_run_stops_once_it_has_converged_and_resumes_to_the_same_draws(
+    monkeypatch, tmp_path
+):
+    from arviz_stats import ess, rhat
+
+    whole = birl.fit(tiny(), "nuts")["posterior"]["reward"]
+    monkeypatch.setattr(kernel, "COSTLY", 0)
+    brief, again = (birl.fit(tiny(), "nuts", checkpoint=tmp_path / "run") for _ in range(2))
+    draws = brief["posterior"]["reward"]
+    assert 300 <= draws.sizes["draw"] < whole.sizes["draw"] == 1000
+    assert_array_equal(draws, whole[:, : draws.sizes["draw"]])
+    assert_array_equal(draws, again["posterior"]["reward"])
+    assert rhat(draws).max() <= 1.01
+    assert min(ess(draws).min(), ess(draws, method="tail", prob=(0.05, 0.95)).min()) >= 400
+    assert birl.fit(tiny(), "nuts", draws=1000)["posterior"].sizes["draw"] == 1000

@@ -92,8 +92,8 @@ def _measures(draws: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
         parts = [varies[start : start + 32] for start in range(0, len(varies), 32)]
         with ThreadPoolExecutor(cores()) as pool:
             measured = pool.map(lambda some: _rough_measures(flat[..., some]), parts)
-            for some, values in zip(parts, measured, strict=True):
-                found[:, some] = values
+            for some, rows in zip(parts, measured, strict=True):
+                found[:, some] = rows
     r_hat, bulk, tail = found
     clear = [r_hat < HIGHEST_R_HAT - 1e-3, bulk > 1.5 * LEAST_ESS, tail > 1.5 * LEAST_ESS]
     measures = dict(zip(("r_hat", "bulk", "tail"), found, strict=True))

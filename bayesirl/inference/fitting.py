@@ -57,7 +57,8 @@ def fit(
         and ``"vi"`` a Gaussian approximation.
     draws
         Draws to keep for each chain. If it is left out, a Markov chain runs on, thinning as it
-        goes, until R-hat is at most 1.01, bulk ESS at least 400 and tail ESS 200.
+        goes, until R-hat is at most 1.01 and bulk and tail ESS are at least 400. A large model's
+        may stop with fewer than the usual 1,000.
     warmup, chains
         Tuning transitions for each chain, and the number of chains.
     seed

@@ -115,17 +115,16 @@ class _TwoScales(NamedTuple):
 
     options: Any  # the logarithms of their scales
     log_chances: Any
-
-    log_global = None
+    log_global: None = None
 
     def start(self) -> tuple[float, float]:
         return self.options.max(), 0.0
 
     def log_local(self, local: Array) -> Array:
-        return jnp.where(local == self.options[0], *self.log_chances)
+        return jnp.where(local == self.options[0], self.log_chances[0], self.log_chances[1])
 
     def propose(self, local: Array, normal: Array) -> Array:
-        return jnp.where(local == self.options[0], *self.options[::-1])
+        return jnp.where(local == self.options[0], self.options[1], self.options[0])
 
     def coordinates(self, entries: Array, local: Array, overall: Array) -> Array:
         return entries
