@@ -14,6 +14,7 @@ NORMAL, HARD, SOFT = dist.Normal(0, 1), birl.Boltzmann(2), birl.SoftOptimal()
 BACKENDS = ("auto", "nuts", "policywalk", "smc", "map", "laplace", "vi")
 #: Rows, columns, features, episodes and steps.
 SIZES = {"tiny": (2, 3, 2, 8, 4), "small": (5, 6, 4, 40, 12), "large": (20, 25, 12, 1000, 30)}
+SIZES["untuned"] = (14, 27, 9, 700, 24)
 
 
 class Problem:

@@ -341,6 +341,8 @@ SHORT = birl.Choices(
         (birl.StateReward(dist.Normal()), "policywalk"),
         (birl.StateReward(dist.Normal(0, 0.3)), "independence"),
         (birl.StateReward(dist.Normal()), "surrogate_nuts"),
+        (birl.StateReward(dist.Normal(0, 0.3)), "quadratic_nuts"),
+        (birl.StateReward(birl.priors.Horseshoe()), "sparse_gibbs"),
         (birl.Mixture(birl.StateReward(dist.Normal()), 2), "auto"),
         (birl.Subgoals(), "auto"),
     ],

@@ -77,6 +77,16 @@ def test_a_dask_cluster_loses_nothing_when_a_worker_is_killed():
     assert_allclose([point(idata)[0] for idata in many], range(6), atol=1e-6)
 
 
+@pytest.mark.parametrize("method", ["sparse_gibbs", "quadratic_nuts"])
+def test_a_worker_makes_the_same_stand_in(method):
+    model, settings = tiny(birl.priors.SpikeAndSlab(0.5)), {"draws": 20, "warmup": 20}
+    with ThreadPoolExecutor(1) as executor:
+        remote = birl.fit(model, method, executor=executor, **settings)
+    assert "executor" not in remote.attrs["notes"]
+    here = birl.fit(model, method, **settings)
+    assert_array_equal(remote["posterior"]["reward"], here["posterior"]["reward"])
+
+
 def test_work_that_an_executor_drops_is_done_here():
     rescued = birl.fit(tiny(), draws=50, executor=Broken())
     assert_array_equal(
