@@ -8,9 +8,12 @@ import oracles
 import pytest
 from numpy.testing import assert_allclose
 from problems import sample, slow_after, tiny, valuewalk
+from scipy.linalg import block_diag
 
 import bayesirl as birl
 from bayesirl.inference.mcmc import value_hmc
+from bayesirl.inference.mcmc.advantages import Advantages
+from bayesirl.inference.mcmc.move_rewards import MoveRewards
 from bayesirl.inference.mcmc.value_space import Softness, ValueSpace
 from bayesirl.inference.target import Target
 from bayesirl.planning.determinant import ShortCycles
@@ -76,9 +79,12 @@ def test_the_fast_path_matches_importance_sampling(prior, agent):
     oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.02)
 
 
-@pytest.mark.slow
+@pytest.mark.parametrize("largest_dense", slow_after(1, [0, 400]))
 @pytest.mark.optimised
-def test_the_fast_path_for_state_action_rewards_matches_importance_sampling():
+def test_the_fast_path_for_state_action_rewards_matches_importance_sampling(
+    largest_dense, monkeypatch
+):
+    monkeypatch.setattr(value_hmc, "LARGEST_DENSE", largest_dense)
     tables = np.random.default_rng(0).normal(0, 1.5, (COUNT, 6, 4))
     weights = oracles.episode_log_likelihoods(
         WORLD, DEMOS[:2], tables, np.zeros((1, 6)), rationality=0.6, sweeps=40
@@ -88,6 +94,48 @@ def test_the_fast_path_for_state_action_rewards_matches_importance_sampling():
     assert idata.attrs["method"] == "value_hmc"
     expected = oracles.weighted_moments(tables.reshape(COUNT, -1), weights.sum(axis=0))
     oracles.assert_moments(idata["posterior"]["reward"], *expected, slack=0.02)
+
+
+@pytest.mark.optimised
+def test_rewards_on_moves_match_importance_sampling():
+    rng, chances = np.random.default_rng(0), WORLD.transitions.tocoo()
+    loc, scale = rng.normal(0, 0.5, chances.nnz), rng.uniform(0.5, 2, chances.nnz)
+    paid = rng.normal(loc, scale, (COUNT // 2, chances.nnz))
+    tables = (paid @ (np.eye(24)[chances.row] * chances.data[:, None])).reshape(-1, 6, 4)
+    weights = oracles.episode_log_likelihoods(
+        WORLD, DEMOS[:2], tables, np.zeros((1, 6)), temperature=1.5, sweeps=40
+    )
+    reward = birl.TransitionReward(WORLD, dist.Normal(loc, scale))
+    model = birl.Model(WORLD, reward, birl.Choices(DEMOS[:2], birl.SoftOptimal(1.5)))
+    idata = sample(model, draws=3000)
+    assert idata.attrs["method"] == "value_hmc"
+    draws = idata["posterior"]["move_reward"].values
+    oracles.assert_moments(draws, *oracles.weighted_moments(paid, weights.sum(axis=0)), slack=0.02)
+    assert_allclose(idata["sample_stats"]["lp"][0, -1], Target(model)(draws[0, -1])[0])
+
+
+@pytest.mark.parametrize(
+    ("prior", "evidence"),
+    [
+        (dist.Laplace(0, 1), birl.Choices(DEMOS, birl.SoftOptimal())),
+        (dist.Normal(0, 1), birl.Scores(DEMOS, np.arange(3.0), noise=1.0)),
+    ],
+)
+def test_moves_are_not_averaged_under_other_priors_or_if_the_evidence_sees_them(prior, evidence):
+    model = birl.Model(WORLD, birl.TransitionReward(WORLD, prior), evidence)
+    assert MoveRewards.of(Target(model)) is None
+
+
+def test_the_basis_of_advantages_whitens_a_linearised_posterior():
+    rng, split = np.random.default_rng(0), Advantages(WORLD, slice(1, 25), size=25, noise=0)
+    policy = rng.dirichlet(np.ones(4), 6)
+    to_reward = np.eye(24) - 0.8 * WORLD.transitions @ block_diag(*policy)
+    choices = block_diag(*(9 * (np.diag(own) - np.outer(own, own)) for own in policy))
+    to_reward = np.column_stack([rng.normal(size=24), to_reward])  # of one more unknown
+    precision = to_reward.T @ to_reward + block_diag(1, choices)
+    points = rng.normal(size=(split.draws_needed, 25))
+    basis = split.basis(policy, points, -points @ precision).matrix().toarray()
+    assert_allclose((basis.T @ precision @ basis)[7:], np.eye(25)[7:], atol=1e-8)
 
 
 @pytest.mark.slow

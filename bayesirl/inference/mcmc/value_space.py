@@ -8,6 +8,7 @@ Jacobian. A reward for each state and action is read off Q in the same way, with
 """
 
 from dataclasses import replace
+from math import prod
 from typing import Any, NamedTuple
 
 import jax
@@ -42,6 +43,12 @@ class Mapped(NamedTuple):
     log_jacobian: Any
     values: Values
     error: Any  # how far the point's reward is from the one that the values imply, if unbounded
+
+
+class Steered(NamedTuple):
+    log_likelihood: Any
+    error: Any  # as in `Mapped`
+    v: Any
 
 
 class _Given(Planner):
@@ -81,14 +88,12 @@ class ValueSpace:
         mdp = piece.mdp
         if not is_finite(mdp) or mdp.undiscounted or piece.loss_based or target.constrained:
             return None
-        world = mdp.layout()
-        blocks = [
-            b for b in target.blocks if b.shape == model.form.shape(mdp) and not is_noise(b.name)
-        ]
+        world, shape = mdp.layout(), model.form.shape(mdp)
+        blocks = [b for b in target.blocks if b.shape == shape and not is_noise(b.name)]
         usable = (
             hasattr(world.solver, "log_determinant")
             and mdp.n_states >= SMALLEST
-            and main_size(target) <= LARGEST_MATRIX
+            and main_size(target) - prod(shape) + mdp.n_states <= LARGEST_MATRIX
             and len(blocks) == 1  # a scale for each state would make a funnel of each value
             and blocks[0].kind != "other"
             and not any(block.improper for block in target.blocks)
@@ -102,18 +107,17 @@ class ValueSpace:
         determinant = solver.log_determinant(solver.factor(weights), self.mdp.n_states)
         return mapped._replace(log_jacobian=mapped.log_jacobian + determinant)
 
-    def steering(
-        self, y: Array, softness: Softness
-    ) -> tuple[tuple[Array, tuple[Array, Array]], Array]:
-        """Return a cheap stand-in for the log density, with its likelihood, error and gradient."""
+    def steering(self, y: Array, softness: Softness) -> tuple[tuple[Array, Steered], Array]:
+        """Return a cheap stand-in for the log density, what went into it, and its gradient."""
 
-        def density(y: Array) -> tuple[Array, tuple[Array, Array]]:
+        def density(y: Array) -> tuple[Array, Steered]:
             mapped, weights = self._map(y, softness)
-            found = self.target.run(mapped.point, _Given(*mapped.values.values()))
+            (v,) = mapped.values.values()
+            found = self.target.run(mapped.point, _Given(v))
             jacobian = mapped.log_jacobian + self.cycles.log_determinant(
                 self.mdp.layout().moves, weights
             )
-            return found.log_density + jacobian, (found.log_likelihood, mapped.error)
+            return found.log_density + jacobian, Steered(found.log_likelihood, mapped.error, v)
 
         return jax.value_and_grad(density, has_aux=True)(y)
 
