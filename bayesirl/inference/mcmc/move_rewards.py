@@ -12,7 +12,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jaxtyping import Array
 from numpyro.ops.provenance import eval_provenance
-from scipy import sparse, stats
+from scipy import sparse
 
 from bayesirl.core.model import Model
 from bayesirl.core.protocols import Linear, OnMoves
@@ -71,9 +71,13 @@ class MoveRewards:
         moves = loc + scale * normal[:, : len(loc)]
         shortfall = (means - moves @ self.average.T) / self.of_means[1] ** 2
         moves += scale**2 * (shortfall @ self.average)
-        gained = stats.norm.logpdf(moves, *self.of_moves).sum(axis=1)
-        lost = stats.norm.logpdf(means, *self.of_means).sum(axis=1)
-        return np.hstack([moves, others]), log_density + gained - lost
+        change = _log_normal(moves, *self.of_moves) - _log_normal(means, *self.of_means)
+        return np.hstack([moves, others]), log_density + change
+
+
+def _log_normal(rows: Vector, loc: Vector, scale: Vector) -> Vector:
+    white = (rows - loc) / scale
+    return -(white**2).sum(axis=1) / 2 - np.log(scale * np.sqrt(2 * np.pi)).sum()
 
 
 def _sees_parameters(target: Target, model: Model) -> bool:
