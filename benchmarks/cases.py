@@ -104,14 +104,18 @@ def careers():
     return birl.Model(mdp, birl.LinearReward(features, birl.Flat()), birl.Choices(demos, SOFT))
 
 
-def with_features(n_states):
-    mdp, rng = random_sparse(n_states, 0, discount=0.95), np.random.default_rng(1)
-    features = rng.normal(size=(n_states, 10))
+def with_features(mdp):
+    rng = np.random.default_rng(1)
+    features = rng.normal(size=(mdp.n_states, 10))
     truth = features @ rng.normal(0, 0.3, 10)
     demos = birl.simulate(mdp, truth, SOFT, episodes=1000, steps=50, seed=0)
     return birl.Model(
         mdp, birl.LinearReward(features, dist.Normal(0, 1)), birl.Choices(demos, SOFT)
     )
+
+
+def million():
+    return with_features(random_sparse(1_000_000, 0, discount=0.95))
 
 
 CASES = {
@@ -139,6 +143,7 @@ CASES = {
         peers=(),
     ),
     "careers": Case(careers, peers=()),
-    "million-map": Case(lambda: with_features(1_000_000), "map", ()),
-    "million-laplace": Case(lambda: with_features(1_000_000), "laplace", ()),
+    "grid-100k-discount-0.99": Case(lambda: with_features(grid(316, 0.99)), peers=()),
+    "million-map": Case(million, "map", ()),
+    "million-laplace": Case(million, "laplace", ()),
 }

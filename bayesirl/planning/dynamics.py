@@ -77,14 +77,14 @@ def _choose_solver(
     if not moves.spilled_from.size and (levels := _levels(graph, terminal)):
         return _stages(moves, levels)
     if len(terminal) > NEVER_ELIMINATE:
-        return Iteration()
+        return Iteration.of(moves)
     budget = np.inf
     if len(terminal) > ALWAYS_ELIMINATE and discount != 1:
         # A product costs about 1.5 ns an entry, and a sharp policy mixes more slowly than the
         # uniform one that is measured.
         products = _products_needed(graph, 0.99 if discount is None else discount)
         budget = 1.5 * moves.successors.size * 4 * products
-    return plan_elimination(moves, graph, budget) or Iteration()
+    return plan_elimination(moves, graph, budget) or Iteration.of(moves)
 
 
 def _products_needed(graph: sparse.csr_array, discount: float) -> int:

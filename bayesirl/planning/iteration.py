@@ -5,17 +5,35 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.sparse.linalg import bicgstab
-from jaxtyping import Array
+from jaxtyping import Array, Int
 
 from bayesirl.planning.backups import tolerance
-from bayesirl.planning.moves import Moves
+from bayesirl.planning.moves import Moves, take
 
 SWEEPS, KRYLOV_STEPS, MOST_CYCLES = 8, 256, 3_000
 
 
 class Iteration(NamedTuple):
     """BiCGSTAB, kept only where it beats plain sweeps, which always converge."""
+
+    #: The moves into each state, if no state has many: their positions, and their own states.
+    #: A product with the transpose is then a gather, which is several times faster than a scatter.
+    incoming: tuple[Int[Array, "slot state"], Int[Array, "slot state"]] | None = None
+
+    @classmethod
+    def of(cls, moves: Moves) -> Iteration:
+        targets = np.ravel(moves.successors)
+        counts = np.bincount(targets, minlength=moves.n_states)
+        if counts.max() > 2 * counts.mean():
+            return cls()
+        order = np.argsort(targets, kind="stable")
+        slot = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+        positions = np.full((counts.max(), moves.n_states), len(order), np.int32)
+        positions[slot, targets[order]] = order
+        sources = moves.owner[positions % len(moves.owner)].astype(np.int32)
+        return cls((positions, sources))  # type: ignore[arg-type]
 
     @property
     def most_steps(self) -> int:
@@ -30,8 +48,12 @@ class Iteration(NamedTuple):
 
     def solve(self, moves: Moves, weights: Array, b: Array, *, transpose: bool = False) -> Array:
         """Solve to rounding error, or return NaN."""
+        if transpose and self.incoming:
+            inflow = take(jnp.append(weights, 0), self.incoming[0])
 
         def multiply(x: Array) -> Array:
+            if transpose and self.incoming:
+                return (inflow * take(x, self.incoming[1])).sum(axis=0)
             if transpose:
                 return jax.linear_transpose(lambda x: moves.apply(weights, x), x)(x)[0]
             return moves.apply(weights, x)
