@@ -12,6 +12,11 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import bayesirl as birl
+from bayesirl.inference.nearby import Nearby
+from bayesirl.inference.target import Target
+from bayesirl.planning import chord
+from bayesirl.planning.iteration import Iteration
+from bayesirl.planning.sparse_inverse import SparseInverse
 
 
 def slippery_grid(size, **settings):
@@ -86,6 +91,38 @@ def test_hessians_match_differences_of_gradients(structure):
         assert_allclose(hessian, np.array(rises) / 2e-6, rtol=1e-5, atol=1e-6)
         slopes = [(score(x + h) - score(x - h)) / 2e-6 for h in 1e-6 * np.eye(4)]
         assert_allclose(gradient(x), slopes, rtol=1e-6)
+
+
+@pytest.mark.parametrize("structure", ["grid", "hub"])
+def test_an_iterative_transposed_solve_matches_a_dense_one(structure):
+    mdp = STRUCTURES[structure][0]()
+    moves, b = mdp.dynamics().moves, np.random.default_rng(0).normal(size=mdp.n_states)
+    weights = 0.9 * moves.probability.mean(axis=1, keepdims=True)
+    solver = Iteration.of(moves)
+    assert solver.incoming
+    with jax.enable_x64(True):
+        found = solver.solve(moves, weights, b, transpose=True)
+    walk = mdp.to_dense().mean(axis=1) * ~mdp.terminal[:, None]
+    assert_allclose(found, np.linalg.solve(np.eye(len(b)) - 0.9 * walk.T, b), atol=1e-10)
+
+
+@pytest.mark.parametrize("temperature", [0.0, 1.0])
+def test_a_chord_with_a_sparse_inverse_matches_value_iteration(temperature, monkeypatch):
+    monkeypatch.setattr(chord, "MOST_STATES", 0)
+    mdp, rng = slippery_grid(12, discount=0.95, slip=0.2), np.random.default_rng(0)
+    features, agent = (
+        rng.normal(size=(144, 2)),
+        birl.SoftOptimal() if temperature else birl.Boltzmann(1),
+    )
+    demos = birl.simulate(mdp, features[:, 0], agent, episodes=5, steps=9, seed=0)
+    reward = birl.LinearReward(features, birl.Flat())
+    target = Target(birl.Model(mdp, reward, birl.Choices(demos, agent)))
+    nearby, weights = Nearby(target, np.array([1.0, 0]), 4, ()), rng.normal([1, 0], 0.02, (4, 2))
+    assert isinstance(nearby.starts["1"].inverse, SparseInverse)
+    nearby.values = None  # so that it cannot fall back on Newton's method
+    setting = {"temperature": 1} if temperature else {"rationality": 1}
+    expected = oracles.state_log_likelihood(mdp, demos, weights @ features.T, sweeps=700, **setting)
+    assert_allclose(nearby(weights, 0, 4, nearby.program).log_density, expected, rtol=1e-10)
 
 
 def test_transition_rewards_are_averaged_and_pay_nothing_at_the_end():

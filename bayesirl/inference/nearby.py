@@ -12,7 +12,7 @@ from jaxtyping import Array
 from bayesirl.core.compiler import compiled
 from bayesirl.core.program import Program, call
 from bayesirl.core.scene import Planner
-from bayesirl.inference.linearised import Linearised
+from bayesirl.inference.linearised import Linearised, sparse_chords
 from bayesirl.inference.target import Target, Vector
 from bayesirl.planning.chord import Chord
 
@@ -38,6 +38,9 @@ class Nearby:
         self.starts, self.program, self.together = self.values, target.program, False
         if (linearised := Linearised(target)).suited:
             chords = linearised.around(centre[None])
+        else:
+            chords = sparse_chords(target, centre, self.values)
+        if chords:
             # A user's code may differentiate a plan, or have no batched form.
             with suppress(ValueError, NotImplementedError):
                 program = Program.trace(self._by_chord, centre, chords)

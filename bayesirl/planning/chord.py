@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float
 
 from bayesirl.planning.backups import tolerance
@@ -22,31 +23,38 @@ class Chord(NamedTuple):
     """A solution, and the inverse of I − γP under its policy."""
 
     v: Float[Array, " state"]
-    inverse: Float[Array, "state state"]
+    inverse: Any  # a [state, state] array or, for `solve` alone, a `SparseInverse`
 
     @staticmethod
-    def suits(problem: Problem) -> bool:
-        """Whether the problem needs iterating, and is small enough."""
+    def suits(problem: Problem, *, dense: bool = True) -> bool:
+        """Whether the problem needs iterating, and is small enough for a `dense` inverse."""
         world = problem.dynamics
         one_pass = world.horizon is not None or world.acyclic
-        return not one_pass and not world.undiscounted and len(world.terminal) <= MOST_STATES
+        too_large = dense and len(world.terminal) > MOST_STATES
+        return not (one_pass or world.undiscounted or too_large)
+
+    @staticmethod
+    def transitions(problem: Problem, v: Array) -> tuple[Array, ...]:
+        """Return the entries of γP under the policy of the values `v`, their rows and columns."""
+        moves, weights = problem.dynamics.moves, problem.linearise(v)[1]
+        owner = jnp.concatenate([jnp.arange(len(v)), moves.spilled_from])
+        return tuple(map(jnp.ravel, jnp.broadcast_arrays(weights, owner, moves.successors)))
 
     @staticmethod
     def system(problem: Problem, v: Array) -> Float[Array, "state state"]:
         """Return I − γP under the policy of the values `v`."""
-        moves, weights = problem.dynamics.moves, problem.linearise(v)[1]
-        owner = jnp.concatenate([jnp.arange(len(v)), moves.spilled_from])
-        return jnp.eye(len(v)).at[owner, moves.successors].add(-weights)
+        weights, rows, columns = Chord.transitions(problem, v)
+        return jnp.eye(len(v)).at[rows, columns].add(-weights)
 
     def solve(self, problem: Problem) -> Solution:
         """Solve to rounding error. If the policy is far from the chord's, it may not converge."""
         moves, unit = problem.dynamics.moves, problem.unit
+        back_up = _residual_in_turn if len(self.v) > MOST_STATES else _residual
 
         def improve(state: tuple[Any, ...]) -> tuple[Any, ...]:
-            v, _, steps = state
-            residual = problem.update(moves.ahead(v))[1] - v
-            error = (jnp.abs(residual) / (unit + jnp.abs(v))).max() / tolerance(v.dtype)
-            return v + self.inverse @ residual.astype(jnp.float32), error, steps + 1
+            v, error, steps = state
+            residual, error = back_up(problem, unit, v, error)
+            return v + self.inverse @ residual, error, steps + 1
 
         v, error, _ = jax.lax.while_loop(
             lambda state: (state[1] > 1) & (state[2] < EXACT_STEPS),
@@ -63,6 +71,20 @@ class Chord(NamedTuple):
         v, steps = _roughly(problem, self, reduction)
         q = problem.update(problem.dynamics.moves.ahead(v))[0]
         return Solution(q, v, (steps < ROUGH_STEPS) & jnp.isfinite(v).all()), steps
+
+
+def _residual(problem: Problem, unit: Array, v: Array, _: Array) -> tuple[Array, Array]:
+    """Return the residual, and its largest relative size in units of rounding error."""
+    residual = problem.update(problem.dynamics.moves.ahead(v))[1] - v
+    error = (jnp.abs(residual) / (unit + jnp.abs(v))).max() / tolerance(v.dtype)
+    return residual.astype(jnp.float32), error
+
+
+@sequential_vmap
+def _residual_in_turn(problem: Problem, unit: Array, v: Array, error: Array) -> tuple[Array, Array]:
+    """For a batch too large for the processor's cache. It skips the problems that are solved."""
+    nothing = jnp.zeros_like(v, jnp.float32), error
+    return jax.lax.cond(error > 1, _residual, lambda *_: nothing, problem, unit, v, error)
 
 
 @jax.custom_vjp
