@@ -14,7 +14,7 @@ from scipy import sparse
 import bayesirl as birl
 from bayesirl.inference.nearby import Nearby
 from bayesirl.inference.target import Target
-from bayesirl.planning import chord
+from bayesirl.planning import SoftMax, chord
 from bayesirl.planning.iteration import Iteration
 from bayesirl.planning.sparse_inverse import SparseInverse
 
@@ -123,6 +123,21 @@ def test_a_chord_with_a_sparse_inverse_matches_value_iteration(temperature, monk
     setting = {"temperature": 1} if temperature else {"rationality": 1}
     expected = oracles.state_log_likelihood(mdp, demos, weights @ features.T, sweeps=700, **setting)
     assert_allclose(nearby(weights, 0, 4, nearby.program).log_density, expected, rtol=1e-10)
+
+
+@pytest.mark.parametrize("error", [0, 1e-9])
+def test_given_values_are_kept_only_if_they_are_right(error):
+    mdp, reward = oracles.random_mdp(0), np.linspace(-1, 1, 6)
+    v = oracles.values(mdp, reward[:, None], reward, 1.0)[1]
+
+    def solve(reward):
+        return chord.confirmed(mdp.problem(SoftMax(1.0), reward), v + error).v
+
+    with jax.enable_x64(True):
+        found, slope = jax.jit(solve)(reward), jax.jit(jax.grad(lambda r: solve(r)[0]))(reward)
+    assert_allclose(found, v, rtol=0, atol=1e-11)
+    higher = oracles.values(mdp, reward[:, None] + 1e-6, reward + 1e-6, 1.0)[1]
+    assert_allclose(np.sum(np.asarray(slope)), (higher - v)[0] / 1e-6, rtol=1e-4)
 
 
 def test_transition_rewards_are_averaged_and_pay_nothing_at_the_end():

@@ -126,6 +126,17 @@ def test_moves_are_not_averaged_under_other_priors_or_if_the_evidence_sees_them(
     assert MoveRewards.of(Target(model)) is None
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::bayesirl.ConvergenceWarning")
+def test_advantages_are_split_off_beside_a_scale_and_uncertain_dynamics(monkeypatch):
+    monkeypatch.setattr(value_hmc, "LARGEST_DENSE", 0)
+    walks = birl.simulate(WORLD, np.zeros(6), birl.Boltzmann(0), episodes=9, steps=5, seed=0)
+    mdp = birl.estimate_mdp(walks, discount=0.8, states=WORLD.states, actions=WORLD.actions)
+    reward, choices = birl.StateActionReward(scaled_noise), birl.Choices(walks, birl.SoftOptimal())
+    idata = sample(birl.Model(mdp, reward, choices), "value_hmc", draws=50)
+    assert idata["sample_stats"]["acceptance_rate"].mean() > 0.5
+
+
 def test_the_basis_of_advantages_whitens_a_linearised_posterior():
     rng, split = np.random.default_rng(0), Advantages(WORLD, slice(1, 25), size=25, noise=0)
     policy = rng.dirichlet(np.ones(4), 6)

@@ -73,7 +73,18 @@ class Chord(NamedTuple):
         return Solution(q, v, (steps < ROUGH_STEPS) & jnp.isfinite(v).all()), steps
 
 
-def _residual(problem: Problem, unit: Array, v: Array, _: Array) -> tuple[Array, Array]:
+@jax.custom_jvp
+def confirmed(problem: Problem, v: Array) -> Solution:
+    """Solve from `v`, without factorising anything if it is already right to rounding error."""
+    error = _residual(problem, problem.unit, v)[1]
+    given = Solution(problem.update(problem.dynamics.moves.ahead(v))[0], v, error <= 1)
+    return jax.lax.cond(given.converged, lambda: given, lambda: problem.solve(v))
+
+
+confirmed.defjvp(lambda primals, tangents: jax.jvp(Problem.solve, primals, tangents))
+
+
+def _residual(problem: Problem, unit: Array, v: Array, _: Any = None) -> tuple[Array, Array]:
     """Return the residual, and its largest relative size in units of rounding error."""
     residual = problem.update(problem.dynamics.moves.ahead(v))[1] - v
     error = (jnp.abs(residual) / (unit + jnp.abs(v))).max() / tolerance(v.dtype)

@@ -99,6 +99,7 @@ class ValueHmc(Kernel):
         except NotImplementedError as error:
             raise UnsuitableError from error
         self.exact = Program.trace(space.exact, *example)
+        self.model = Program.trace(space.evaluate, example[0], self.sampled.cold)
         size, self.advantages = main_size(self.sampled), None
         large = size > LARGEST_DENSE
         if large and len(self.block.shape) == 2 and self.mdp.n_actions > 1:
@@ -131,9 +132,7 @@ class ValueHmc(Kernel):
     def advance(
         self, state: _State, tuning: _Tuning, segment: Segment, device: Any
     ) -> tuple[Any, History]:
-        programs = [
-            self.placed(p, device) for p in (self.steering, self.exact, self.sampled.program)
-        ]
+        programs = [self.placed(p, device) for p in (self.steering, self.exact, self.model)]
         size = self.sampled.size
         normal, uniform = segment.noise(size + (self.target.size if self.moves else 0), 3)
         noise = normal[:, :size], uniform

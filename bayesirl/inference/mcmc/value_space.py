@@ -21,9 +21,10 @@ from bayesirl.core.unknowns import is_noise
 from bayesirl.inference.coordinates import Block
 from bayesirl.inference.curvature import LARGEST_MATRIX
 from bayesirl.inference.marginals import main_size
-from bayesirl.inference.target import Target, Values
+from bayesirl.inference.target import Evaluation, Target, Values
 from bayesirl.planning import Problem, SoftMax, Solution
 from bayesirl.planning.backups import HARD
+from bayesirl.planning.chord import confirmed
 from bayesirl.planning.determinant import ShortCycles
 from bayesirl.worlds.mdp import MDP, is_finite
 
@@ -106,6 +107,10 @@ class ValueSpace:
         solver: Any = self.mdp.layout().solver
         determinant = solver.log_determinant(solver.factor(weights), self.mdp.n_states)
         return mapped._replace(log_jacobian=mapped.log_jacobian + determinant)
+
+    def evaluate(self, point: Array, values: Values) -> Evaluation:
+        """Run the model at a mapped point. Where no state was softened, its values are exact."""
+        return self.target.run(point, Planner(values, method=lambda *own: (confirmed(*own), None)))
 
     def steering(self, y: Array, softness: Softness) -> tuple[tuple[Array, Steered], Array]:
         """Return a cheap stand-in for the log density, what went into it, and its gradient."""
