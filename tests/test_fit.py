@@ -17,6 +17,7 @@ from problems import FEW_STEPS, TWO_STATES, point, run_python, tiny
 from threadpoolctl import threadpool_info
 
 import bayesirl as birl
+from bayesirl.inference import convergence
 from bayesirl.inference.mcmc import kernel, nuts, policywalk, workers
 
 short_runs = pytest.mark.filterwarnings("ignore::bayesirl.ConvergenceWarning")
@@ -294,3 +295,17 @@ def test_a_costly_run_stops_once_it_has_converged_and_resumes_to_the_same_draws(
     assert rhat(draws).max() <= 1.01
     assert min(ess(draws).min(), ess(draws, method="tail", prob=(0.05, 0.95)).min()) >= 400
     assert birl.fit(tiny(), "nuts", draws=1000)["posterior"].sizes["draw"] == 1000
+
+
+def test_the_screen_of_convergence_agrees_with_arviz():
+    rng, memory = np.random.default_rng(0), np.linspace(-0.4, 0.9, 12)
+    draws = rng.standard_t(5, (4, 701, 12))
+    for n in range(1, 701):
+        draws[:, n] += memory * draws[:, n - 1]
+    draws[0, :, 3] += 0.5
+    draws[1, :, 4] *= 2
+    draws[..., 5] = draws[..., 5].round()  # ties
+    r_hat, bulk, tail = convergence._rough_measures(draws)
+    assert_allclose(r_hat, convergence.measure("r_hat", draws), atol=1e-4)
+    assert_allclose(bulk, convergence.measure("bulk", draws), rtol=0.15)
+    assert_allclose(tail, convergence.measure("tail", draws), rtol=0.15)

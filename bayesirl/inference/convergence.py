@@ -4,9 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
-from numpyro.diagnostics import effective_sample_size, gelman_rubin
+from scipy import fft
 from scipy.special import ndtri
 
 from bayesirl.core.resources import cores
@@ -97,6 +96,8 @@ def _measures(draws: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
     r_hat, bulk, tail = found
     clear = [r_hat < HIGHEST_R_HAT - 1e-3, bulk > 1.5 * LEAST_ESS, tail > 1.5 * LEAST_ESS]
     measures = dict(zip(("r_hat", "bulk", "tail"), found, strict=True))
+    if (r_hat > HIGHEST_R_HAT + 1e-3).any():  # the verdict is plain, so only fill the gaps
+        clear = list(np.isfinite(found))
     for (kind, values), passed in zip(measures.items(), clear, strict=True):
         if (doubtful := varies[~passed[varies]]).size:
             values[doubtful] = measure(kind, flat[..., doubtful])
@@ -104,22 +105,54 @@ def _measures(draws: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
 
 
 def _rough_measures(draws: NDArray[Any]) -> list[NDArray[np.float64]]:
-    """Return R-hat, bulk ESS and tail ESS of ``[chain, draw, entry]``, by NumPyro's estimators."""
-    half = draws.shape[1] // 2
-    split = np.concatenate([draws[:, :half], draws[:, -half:]]).astype(float)
+    """Return R-hat, bulk ESS and tail ESS of ``[chain, draw, entry]``, for all entries at once.
 
-    def normal_scores(values: NDArray[Any]) -> NDArray[np.float64]:
-        ranks = pd.DataFrame(values.reshape(-1, values.shape[2])).rank().to_numpy()
-        return ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4)).reshape(values.shape)
+    ArviZ's and NumPyro's estimators take several seconds for a table of thousands of rewards.
+    """
+    half = draws.shape[1] // 2
+    split = np.concatenate([draws[:, :half], draws[:, -half:]])
+    values = np.ascontiguousarray(split.reshape(-1, split.shape[2]).T, float)
+    count = values.shape[1]
+    # By twice the rank, since ties share the mean of theirs.
+    scores = ndtri((np.arange(2, 2 * count + 1) / 2 - 3 / 8) / (count + 1 / 4)).astype(np.float32)
+
+    def normal_scores(values: NDArray[Any]) -> NDArray[Any]:
+        order = (np.argsort(values) + count * np.arange(len(values))[:, None]).ravel()
+        ordered = values.take(order)
+        fresh = np.append(True, ordered[1:] != ordered[:-1])
+        fresh[::count] = True
+        first = np.flatnonzero(fresh)
+        ties, found = np.diff(first, append=len(order)), np.empty(len(order), np.float32)
+        found[order] = scores[2 * (first % count) + ties - 1].repeat(ties)
+        return found
+
+    def by_chain(values: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+        """Return the centred chains, their mean variance, and the pooled variance."""
+        chains = values.reshape(-1, len(split), half).astype(np.float32)
+        means = chains.mean(axis=2, keepdims=True)
+        chains -= means
+        within = (chains**2).mean(axis=(1, 2), dtype=float)[:, None]
+        return chains, within * half / (half - 1), within + means.var(axis=1, ddof=1)
+
+    def r_hat(values: NDArray[Any]) -> NDArray[np.float64]:
+        _, within, pooled = by_chain(values)
+        return np.sqrt(pooled / within)[:, 0]
 
     def ess(values: NDArray[Any]) -> NDArray[np.float64]:
-        return effective_sample_size(values.astype(float))
+        """By Geyer's initial monotone sequence."""
+        chains, within, pooled = by_chain(values)
+        size = fft.next_fast_len(2 * half, real=True)
+        power = (np.abs(fft.rfft(chains, size)) ** 2).mean(axis=1)
+        correlation = 1 - (within - fft.irfft(power, size)[:, : half // 2 * 2] / half) / pooled
+        correlation[:, 0] = 1
+        pairs = np.minimum.accumulate(correlation[:, ::2] + correlation[:, 1::2], axis=1)
+        return count / np.maximum(2 * pairs.clip(0).sum(axis=1) - 1, 1 / np.log10(count))
 
-    low, median, high = np.quantile(split, [0.05, 0.5, 0.95], axis=(0, 1))
-    bulk, folded = normal_scores(split), normal_scores(np.abs(split - median))
+    low, median, high = np.quantile(np.sort(values), [0.05, 0.5, 0.95], axis=1, keepdims=True)
+    bulk, folded = normal_scores(values), normal_scores(np.abs(values - median))
     with np.errstate(all="ignore"):
-        r_hat = np.maximum(gelman_rubin(bulk), gelman_rubin(folded))
-        return [r_hat, ess(bulk), np.minimum(ess(split <= low), ess(split <= high))]
+        tail = np.minimum(ess(values <= low), ess(values <= high))
+        return [np.maximum(r_hat(bulk), r_hat(folded)), ess(bulk), tail]
 
 
 def complaints(worst: Worst, stats: dict[str, NDArray[Any]], *, truncated: bool) -> list[str]:
