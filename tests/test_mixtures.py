@@ -1,6 +1,7 @@
 """Mixtures of rewards, against enumeration of their partitions."""
 
 import itertools
+from dataclasses import replace
 
 import jax
 import matplotlib.pyplot as plt
@@ -16,7 +17,8 @@ from scipy import stats
 from scipy.special import gammaln, log_expit, logsumexp, softmax
 
 import bayesirl as birl
-from bayesirl.inference.discrete import split_merge
+from bayesirl.inference.discrete import partitions, split_merge
+from bayesirl.inference.discrete.component import Annealer, Component
 from bayesirl.inference.outcome import Outcome
 from bayesirl.inference.target import Target
 
@@ -96,9 +98,49 @@ def test_a_dirichlet_process_matches_enumeration(method):
 def test_annealed_regrouping_alone_is_exact(monkeypatch):
     monkeypatch.setattr(split_merge.Sweep, "relabel", lambda *_: None)
     monkeypatch.setattr(split_merge, "ENOUGH", 0.8)
+    monkeypatch.setattr(partitions, "MOST_OWNERS", 0)
     heads = np.array([2, 8, 15, 20])
     idata = birl.fit(coins(birl.DPMixture(coin(), truncation=5), tosses(heads, 24)))
     assert_partitions(idata, *enumerated(fits_at(GRID, heads, 24)))
+
+
+@pytest.mark.optimised
+def test_jumps_between_partitions_alone_are_exact_under_a_poor_proposal(monkeypatch):
+    def tilted(shape):  # to Normal(1, 2), by a factor that empty components have too
+        weights = numpyro.sample("noise", dist.Normal(0, 2).expand(shape))
+        numpyro.factor("tilt", weights.sum() / 4 + 1)
+        return weights
+
+    def poor(*arguments, fit=partitions.Partitions.fit):
+        good = fit(*arguments)
+        references = {
+            key: replace(own, centre=own.centre + own.root[0] / 2, root=1.4 * own.root, steps=2)
+            for key, own in good.references.items()
+        }
+        return partitions.Partitions(references, {way: -len(way) for way in good.log_chances})
+
+    monkeypatch.setattr(partitions.Partitions, "fit", poor)
+    for other in ("relabel", "regroup"):
+        monkeypatch.setattr(split_merge.Sweep, other, lambda *_: False)
+    heads = HEADS[:4]
+    idata = birl.fit(coins(birl.DPMixture(coin(tilted), truncation=5), tosses(heads)), draws=1500)
+    assert_partitions(idata, *enumerated(fits_at(GRID + 1, heads)))
+
+
+def test_pivoting_from_the_last_policy_gives_newtons_density_and_gradient():
+    mdp, agent = birl.worlds.gridworld(["..."] * 3, discount=0.95, slip=0.2), birl.Boltzmann(2)
+    demos = birl.simulate(mdp, np.eye(9)[0], agent, episodes=2, steps=9, seed=0)
+    model = birl.Model(mdp, birl.Mixture(birl.StateReward(NORMAL), 2), birl.Choices(demos, agent))
+    component, both = Component(Target(model), steered=True), np.ones(2)
+    points = np.random.default_rng(0).normal(size=(30, 9))
+    points[3], points[5] = 0, np.nan  # every action ties; and nothing may be left of a failure
+    paths = [component.standing(x, both) for x in points]
+    found = (annealer := Annealer(component)).follow(paths, np.zeros(0))
+    assert all(hasattr(start, "inverse") for start in annealer.values.values())
+    for n in set(range(30)) - {5}:
+        density, gradient = component.target(points[n])
+        assert_allclose(found[n].place.log_prior + found[n].place.fits.sum(), density, rtol=1e-10)
+        assert_allclose(found[n].slope, gradient, atol=1e-8)
 
 
 @pytest.mark.slow

@@ -3,35 +3,35 @@
 The shares are integrated out, and drawn afterwards for each draw that is kept.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
 
 from bayesirl.core.protocols import Clustered
 from bayesirl.core.registry import register
+from bayesirl.core.resources import cores
 from bayesirl.inference.discrete.annealing import Shape
 from bayesirl.inference.discrete.component import Component
+from bayesirl.inference.discrete.partitions import Partitions
 from bayesirl.inference.discrete.shared import Concentration, Walk
-from bayesirl.inference.discrete.sweep import State, Sweep, Tuning
+from bayesirl.inference.discrete.sweep import FRESH, State, Sweep, Tuning
 from bayesirl.inference.mcmc.kernel import Kernel
 from bayesirl.inference.mcmc.mass_matrix import refit
 from bayesirl.inference.mcmc.segment import History, Segment
-from bayesirl.inference.optimise.local import optimise
 from bayesirl.inference.outcome import Outcome
 from bayesirl.inference.prior import PRIOR_DRAWS
 from bayesirl.inference.propriety import refuse_plainly_improper
 from bayesirl.inference.size import MOST_ENTRIES
-from bayesirl.inference.starts import feasible
 from bayesirl.inference.target import Target, Vector
 
-FRESH = 2  # empty components that are drawn anew from the prior in each transition
 SAMPLES = 24  # of warm-up draws, from which the owners' information is averaged
 FIRST_CLUSTERS = 8
 MOST_WORK = 1_400_000  # steps, beyond which a run does not extend itself
 # In an average transition: the most steps to spend on regrouping, the most tries at it, and the
 # successes that are enough.
 REGROUPING_STEPS, MOST_TRIES, ENOUGH = 180, 24, 0.35
+JUMPING, FEW_TRIES = 0.15, 0.02  # if each chain's jumps succeed so often, so many tries will do
 
 
 @register("split_merge")
@@ -56,28 +56,40 @@ class SplitMerge(Kernel):
         self.method = self.method if steered else "policywalk"
         self.concentration = Concentration(target)
         self.asked = steered
+        if Partitions.suit(self.component):  # which leaves little to tune, and mixes well
+            self.warmup, self.draws = 50, 300
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SplitMerge, (self.target, self.asked)
 
     def begin(self, chains: int, rng: np.random.Generator) -> tuple[list[State], Tuning]:
-        draws = self.component.prior(rng.integers(2**62, size=PRIOR_DRAWS))
-        draws = np.clip(draws, *np.quantile(draws, [0.01, 0.99], axis=0))
-        states = [self._start(rng) for _ in range(chains)]
+        component, seeds = self.component, rng.integers(2**62, size=PRIOR_DRAWS)
+        with ThreadPoolExecutor(cores()) as pool:
+            drawn = pool.submit(component.prior, seeds)
+            states = [*pool.map(self._start, rng.spawn(chains))]
+        draws = np.clip(drawn.result(), *np.quantile(drawn.result(), [0.01, 0.99], axis=0))
         information = self._information([self._record(state, rng) for state in states])
-        fits = [self.component.at(x, states[0].shared.point).fits for x in draws[:SAMPLES]]
+        fits = [own.fits for own in component.at(draws[:SAMPLES], states[0].shared.point)]
         spread = np.maximum(draws.std(axis=0), 1e-12)
         prior = spread**-2
         if information.ndim == 3:
             inverse = np.linalg.inv(refit(np.diag(spread), draws[None]))
             prior = inverse.T @ inverse
-        return states, Tuning(Shape(prior, information, np.std(fits, axis=0)))
+        shape, partitions = Shape(prior, information, np.std(fits, axis=0)), None
+        if Partitions.suit(component):
+            concentration = self.concentration.value(self.concentration.start)[0]
+            points = [states[0].places[label].point for label in states[0].labels]
+            partitions = Partitions.fit(component, self.mixture, concentration, prior, points, rng)
+        return states, Tuning(
+            shape, partitions, bool(partitions), tries=FEW_TRIES if partitions else 1
+        )
 
     def advance(
         self, state: State, tuning: Tuning, segment: Segment, device: Any
     ) -> tuple[Any, History]:
         program, rows = self.placed(self.component.program, device), []
-        fresh = [segment.rng(n, 1).integers(2**62, size=FRESH) for n in range(segment.length)]
+        count = FRESH + bool(tuning.partitions) * self.component.owners
+        fresh = [segment.rng(n, 1).integers(2**62, size=count) for n in range(segment.length)]
         offers = self.component.prior(np.concatenate(fresh))
         for n, offered in enumerate(np.split(offers, segment.length)):
             step = Sweep(self, program, state, tuning, segment.rng(n), float(segment.gain(n)))
@@ -94,14 +106,18 @@ class SplitMerge(Kernel):
         cost = history["_regrouping_steps"].mean() / REGROUPING_STEPS
         excess = np.clip(max(cost, history["regrouped"].mean() / ENOUGH), 0.3, 3)
         tries = float(np.clip(tuning.tries / excess, 0.5, MOST_TRIES))
+        jumping = "_jumped" in history and history["_jumped"].mean(axis=1).min() > JUMPING
         tuning = tuning._replace(
             proposal_log=tuning.proposal_log.updated(entries, np.concatenate(history["label"])),
-            tries=tries,
+            tries=FEW_TRIES if jumping else tries,
+            jumping=jumping,
             proven=proven,
         )
         if last:
             steps = np.mean([state.log_steps for state in states], axis=0)
             return [state._replace(log_steps=steps) for state in states], tuning
+        if jumping:
+            return states, tuning
         chains, length = history["point"].shape[:2]
         later = np.linspace(length // 3, length - 1, -(-SAMPLES // chains)).astype(int)
         rows = [{k: v[c, n] for k, v in history.items()} for c in range(chains) for n in later]
@@ -125,19 +141,12 @@ class SplitMerge(Kernel):
         """Begin with too many clusters, since merges are easier to find than splits."""
         component, size = self.component, self.component.size
         count, owners = len(self.mixture.members), component.owners
-        shared = feasible(component.target, rng, 0.5)[size:]
-        places = [
-            component.at(feasible(component.target, rng)[:size], shared) for _ in range(count)
-        ]
+        shared = component.anywhere(rng, 0.5)[size:]
+        places = component.at([component.anywhere(rng, 2)[:size] for _ in range(count)], shared)
 
         def fit_cluster(slot: int, members: Any) -> None:
-            def density(x: Vector) -> tuple[float, Vector]:
-                place, slope = component.weighted(x, shared, places[slot].values, powers)
-                return float(place.log_prior + place.fits @ powers), slope
-
-            powers = np.isin(np.arange(owners), members).astype(float)
-            top = optimise(density, places[slot].point, iterations=40, gain=0.1).x
-            places[slot] = component.at(top, shared)
+            powers = np.isin(np.arange(owners), members)
+            places[slot] = component.mode(places[slot].point, shared, powers)
 
         seeded, misfit = min(count, owners, FIRST_CLUSTERS), np.ones(owners)
         for slot in range(seeded):  # each seed is an owner whom the earlier ones explain badly
@@ -176,7 +185,7 @@ class SplitMerge(Kernel):
             + fits[labels, np.arange(len(labels))].sum(),
         }
         if len(self.component.by_evidence) == 1 and 4000 * len(labels) <= MOST_ENTRIES:
-            row["fit"] = logsumexp(fits + log_shares[:, None], axis=0)
+            row["fit"] = np.logaddexp.reduce(fits + log_shares[:, None])
         return row
 
     def _information(self, rows: list[Any]) -> Vector:
