@@ -348,18 +348,33 @@ def test_episodes_without_agents_are_newcomers_to_a_mixture_of_agents():
     assert_allclose(found, joint / joint.sum(axis=1, keepdims=True))
 
 
+FITS, REPEATS = np.array([[0.6, 0.3, 0.1], [0.1, 0.5, 0.4], [0.3, 0.2, 0.5]]), np.array([15, 12, 6])
+
+
+def assert_shares(log_shares, weight, rng):
+    prior, levels = rng.dirichlet([weight] * 3, 2_000_000), np.array([0.02, 0.2, 0.6])
+    expected = np.tensordot(softmax(np.log(prior @ FITS.T) @ REPEATS), prior[..., None] > levels, 1)
+    oracles.assert_rate(np.exp(log_shares).reshape(4, -1, 3, 1) > levels, expected)
+
+
 @pytest.mark.parametrize(("weight", "every"), [(0.1, 3), (2.0, 3), (2.0, 1)])
 @pytest.mark.slow
 def test_trades_alone_sample_the_shares_of_known_components(weight, every, monkeypatch):
     monkeypatch.setattr(trades, "NUDGE_EVERY", every)  # fresh splits would hide a faulty nudge
-    rng, repeats = np.random.default_rng(0), np.array([15, 12, 6])
-    fits = np.array([[0.6, 0.3, 0.1], [0.1, 0.5, 0.4], [0.3, 0.2, 0.5]])
-    prior, levels = rng.dirichlet([weight] * 3, 2_000_000), np.array([0.02, 0.2, 0.6])
-    expected = np.tensordot(softmax(np.log(prior @ fits.T) @ repeats), prior[..., None] > levels, 1)
+    rng = np.random.default_rng(0)
     drawn = [np.log([1 / 3] * 3)]
     for _ in range(8000):
-        drawn.append(trades.trade_shares(drawn[-1], np.log(fits), repeats, weight, rng))
-    oracles.assert_rate(np.exp(drawn[1:]).reshape(4, -1, 3, 1) > levels, expected)
+        drawn.append(trades.trade_shares(drawn[-1], FITS.T, REPEATS, weight, rng))
+    assert_shares(drawn[1:], weight, rng)
+
+
+@pytest.mark.parametrize("weight", [0.5, 2.0])
+def test_rescaling_alone_samples_the_shares_of_known_components(weight):
+    rng = np.random.default_rng(0)
+    drawn = [np.log([1 / 3] * 3)]
+    for _ in range(4000):
+        drawn.append(trades.rescale_share(drawn[-1], FITS.T, REPEATS, weight, rng))
+    assert_shares(drawn[1:], weight, rng)
 
 
 def test_hard_constraints_bind_only_their_own_task_of_a_hierarchy():
