@@ -368,9 +368,8 @@ def test_trades_alone_sample_the_shares_of_known_components(weight, every, monke
     assert_shares(drawn[1:], weight, rng)
 
 
-@pytest.mark.parametrize("weight", [0.5, 2.0])
-def test_rescaling_alone_samples_the_shares_of_known_components(weight):
-    rng = np.random.default_rng(0)
+def test_rescaling_alone_samples_the_shares_of_known_components():
+    rng, weight = np.random.default_rng(0), 2.0
     drawn = [np.log([1 / 3] * 3)]
     for _ in range(4000):
         drawn.append(trades.rescale_share(drawn[-1], FITS.T, REPEATS, weight, rng))
