@@ -351,9 +351,9 @@ def test_episodes_without_agents_are_newcomers_to_a_mixture_of_agents():
 FITS, REPEATS = np.array([[0.6, 0.3, 0.1], [0.1, 0.5, 0.4], [0.3, 0.2, 0.5]]), np.array([15, 12, 6])
 
 
-def assert_shares(log_shares, weight, rng):
+def assert_shares(log_shares, weight, rng, repeats=REPEATS):
     prior, levels = rng.dirichlet([weight] * 3, 2_000_000), np.array([0.02, 0.2, 0.6])
-    expected = np.tensordot(softmax(np.log(prior @ FITS.T) @ REPEATS), prior[..., None] > levels, 1)
+    expected = np.tensordot(softmax(np.log(prior @ FITS.T) @ repeats), prior[..., None] > levels, 1)
     oracles.assert_rate(np.exp(log_shares).reshape(4, -1, 3, 1) > levels, expected)
 
 
@@ -369,11 +369,11 @@ def test_trades_alone_sample_the_shares_of_known_components(weight, every, monke
 
 
 def test_rescaling_alone_samples_the_shares_of_known_components():
-    rng, weight = np.random.default_rng(0), 2.0
+    rng, weight, repeats = np.random.default_rng(0), 1.0, np.array([3, 1, 0])
     drawn = [np.log([1 / 3] * 3)]
     for _ in range(4000):
-        drawn.append(trades.rescale_share(drawn[-1], FITS.T, REPEATS, weight, rng))
-    assert_shares(drawn[1:], weight, rng)
+        drawn.append(trades.rescale_share(drawn[-1], FITS.T, repeats, weight, rng))
+    assert_shares(drawn[1:], weight, rng, repeats)
 
 
 def test_hard_constraints_bind_only_their_own_task_of_a_hierarchy():

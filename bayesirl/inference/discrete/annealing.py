@@ -6,7 +6,7 @@ its summed change of log density is exact, however short it is (Karagiannis & An
 on which nobody joins or leaves is an ordinary Markov chain.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -116,7 +116,7 @@ def steps_for(time: float, pace: float) -> int:
     return int(min(np.ceil(time / pace), MOST_STEPS))
 
 
-def unpacked(row: Any, shapes: list[tuple[int, ...]]) -> list[Any]:
+def unpacked(row: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
     """Cut a vector into arrays of these shapes."""
     parts, start = [], 0
     for shape in shapes:

@@ -169,7 +169,7 @@ class Annealer:
             return []
         size, noises = self.size, np.zeros((MOST_STEPS + 1, self.size + 2))
         used = np.cumsum([path.steps + 1 for path in paths[:PATHS]])
-        count = np.count_nonzero(used <= len(noises))
+        count = int(np.count_nonzero(used <= len(noises)))
         if self.rng:  # NumPy's random numbers are several times cheaper than JAX's
             self.rng.standard_normal(out=noises[: used[count - 1]])
         rows = [np.concatenate([*map(np.ravel, path[:5]), path[5:]]) for path in paths[:count]]

@@ -110,7 +110,7 @@ class SplitMerge(Kernel):
         tuning = tuning._replace(
             proposal_log=tuning.proposal_log.updated(entries, np.concatenate(history["label"])),
             tries=FEW_TRIES if jumping else tries,
-            jumping=jumping,
+            jumping=bool(jumping),
             proven=proven,
         )
         if last:

@@ -88,7 +88,7 @@ class Sweep:
         occupied, empty = np.flatnonzero(sizes), self.rng.permutation(np.flatnonzero(sizes == 0))
         references = self.tuning.partitions.references if self.tuning.partitions else {}
         paths, adapting = [], []
-        for slot in occupied:
+        for slot in occupied.tolist():
             members = self.labels == slot
             reference = references.get(members.tobytes())
             adapting.append(None if reference else members)
