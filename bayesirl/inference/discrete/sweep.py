@@ -88,12 +88,14 @@ class Sweep:
         occupied, empty = np.flatnonzero(sizes), self.rng.permutation(np.flatnonzero(sizes == 0))
         references = self.tuning.partitions.references if self.tuning.partitions else {}
         paths, adapting = [], []
-        for slot in occupied.tolist():
+        for slot in occupied:
             members = self.labels == slot
             reference = references.get(members.tobytes())
             adapting.append(None if reference else members)
             point = self.places[slot].point
-            paths.append(reference.stay(point) if reference else self.path(slot, members, members))
+            paths.append(
+                reference.stay(point) if reference else self.path(int(slot), members, members)
+            )
         paths += map(self.component.standing, offers[: len(empty)])
         journeys = self.annealer.follow(paths, self.shared.point)
         for slot, members, journey in zip(occupied, adapting, journeys, strict=False):
