@@ -371,7 +371,7 @@ def test_trades_alone_sample_the_shares_of_known_components(weight, every, monke
 def test_rescaling_alone_samples_the_shares_of_known_components():
     rng, weight, repeats = np.random.default_rng(0), 1.0, np.array([3, 1, 0])
     drawn = [np.log([1 / 3] * 3)]
-    for _ in range(4000):
+    for _ in range(12_000):
         drawn.append(trades.rescale_share(drawn[-1], FITS.T, repeats, weight, rng))
     assert_shares(drawn[1:], weight, rng, repeats)
 
