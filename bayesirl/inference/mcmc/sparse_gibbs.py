@@ -130,7 +130,7 @@ class SparseGibbs(Kernel):
         slowness = np.var([own.mean(axis=0) for own in batches], axis=0)
         precision = gaussian.information + np.diag(1 / (x**2).mean(axis=0))
         visits = Visits.of(slowness + slowness.mean() + 1e-9, precision)
-        width = x.var(axis=0) + 1e-300
+        width = (x.var(axis=0) + 1e-100) ** 2  # the widest are those with long tails
         return states, _Tuning(gaussian, visits, width.cumsum() / width.sum())
 
     def evaluations(self, stats: History) -> float:
