@@ -56,8 +56,8 @@ class SplitMerge(Kernel):
         self.method = self.method if steered else "policywalk"
         self.concentration = Concentration(target)
         self.asked = steered
-        if Partitions.suit(self.component):  # which leaves little to tune, and mixes well
-            self.warmup, self.draws = 50, 300
+        if Partitions.suit(self.component):  # which leaves little to tune
+            self.warmup = 50
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SplitMerge, (self.target, self.asked)
