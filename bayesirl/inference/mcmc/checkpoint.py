@@ -21,7 +21,7 @@ from bayesirl.core.version import __version__
 from bayesirl.inference.backend import UnsuitableError
 from bayesirl.inference.target import Target
 
-MAGIC, LAYOUT = b"bayesirl checkpoint\n", 3
+MAGIC, LAYOUT = b"bayesirl checkpoint\n", 4
 WRITING_SHARE = 0.03  # of a run's time
 _TAG = msgpack.ExtType(0, b"")  # the key of a tagged value, which no dictionary of ours can have
 
@@ -92,11 +92,15 @@ def _encoded(thing: Any) -> dict[Any, Any]:
     if kind is int:  # a generator's state has 128 bits
         return {_TAG: ["builtins", "int", str(thing)]}
     array, name = np.asarray(thing), "scalar" if isinstance(thing, np.generic) else "array"
+    if np.isfortran(array):  # products round by the layout, so that must survive too
+        return {_TAG: ["numpy", "transposed", array.T]}
     return {_TAG: ["numpy", name, array.dtype.str, [*array.shape], array.tobytes()]}
 
 
 def _decoded(mapping: dict[Any, Any]) -> Any:
     match mapping.get(_TAG):
+        case ["numpy", "transposed", array]:
+            return array.T
         case ["numpy", name, dtype, shape, content]:
             array = np.frombuffer(content, dtype).reshape(shape).copy()
             return array[()] if name == "scalar" else array
