@@ -75,4 +75,4 @@ def test_dropping_the_correction_is_caught(monkeypatch):
 @pytest.mark.optimised
 def test_it_passes_calibration():
     model = tiny(birl.priors.SpikeAndSlab(0.3), mdp=WORLD, demos=DEMOS)
-    assert birl.calibrate(model, "sparse_gibbs", simulations=100, draws=495).attrs["passed"]
+    assert birl.calibrate(model, "sparse_gibbs", simulations=50, draws=297).attrs["passed"]

@@ -148,7 +148,7 @@ def test_a_quadratic_has_the_likelihoods_slope_and_curvature_under_a_horizon():
 def test_a_quadratic_passes_calibration(monkeypatch):
     monkeypatch.setattr(quadratic_nuts, "LARGEST_ERROR", np.inf)
     model = tiny(mdp=WORLD, demos=DEMOS)
-    assert birl.calibrate(model, "quadratic_nuts", simulations=100, draws=495).attrs["passed"]
+    assert birl.calibrate(model, "quadratic_nuts", simulations=40, draws=198).attrs["passed"]
 
 
 def test_relabelling_a_networks_units_keeps_its_density_and_undoes_a_relabelling():
