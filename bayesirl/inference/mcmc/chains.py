@@ -145,7 +145,7 @@ class _Run:
         """Return fewer than `draws` draws, if they are costly and have converged."""
         while self.now.look < draws:
             self.sample_without_faults(self.now.look)
-            if not self.kernel.costly(_scalars(join(self.now.parts, axis=1))):
+            if not self.kernel.costly(self._stats()):
                 self.now.look = draws
             elif (found := self.judged())[1].shortfall > 1:
                 needed = self.now.look * min(1.1 * found[1].shortfall, 4)
@@ -159,8 +159,7 @@ class _Run:
         every = CHECK_EVERY // self.kernel.batch * self.kernel.batch
         while self.now.stride == 1 and self.kept < draws:
             self.sample(min((self.kept // every + 1) * every, draws))
-            stats = join([_scalars(part) for part in self.now.parts], axis=1)
-            safer = self.kernel.restart(self.now.states, self.now.tuning, stats)
+            safer = self.kernel.restart(self.now.states, self.now.tuning, self._stats())
             if safer and self.now.restarts < RESTARTS:
                 self.bar.total += self.kept
                 (self.now.states, self.now.tuning), self.now.parts = safer, []
@@ -202,6 +201,9 @@ class _Run:
 
     def close(self) -> None:
         self._save(forced=True)
+
+    def _stats(self) -> History:
+        return join([_scalars(part) for part in self.now.parts], axis=1)
 
     def _save(self, *, forced: bool) -> None:
         if self.checkpoint and (marked := self._marked):
